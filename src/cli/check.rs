@@ -48,6 +48,7 @@ impl CheckArgs {
         if self.subscriber.is_some() {
             plan.subscriber = Some(SubscriberPlan {
                 publisher_address: self.publisher_address.clone(),
+                subscription: None,
             });
         }
         let is_local = false;

@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 
 use crate::Lsn;
 use crate::measure::Delivery;
-use crate::model::Stage;
+use crate::model::{Stage, Work};
 
 const MAX_ENTRIES: usize = 1 << 16;
 
 pub type SharedBacklog = Arc<Mutex<Backlog>>;
 
 /// One commit or, in a long backlog, several neighbours of one load.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Unapplied {
     /// This is the last commit's.
     pub end_lsn: Lsn,
@@ -25,6 +25,7 @@ pub struct Unapplied {
     pub load: Option<usize>,
     pub in_warmup: bool,
     pub commits: u64,
+    pub work: Work,
 }
 
 impl Unapplied {
@@ -60,10 +61,12 @@ impl Backlog {
         let mut merged = Vec::new();
         for mut entry in self.entries.drain(..) {
             let key = (entry.load, entry.in_warmup);
-            if let Some(earlier) = open.remove(&key) {
+            if let Some(mut earlier) = open.remove(&key) {
                 if earlier.commits + entry.commits <= share {
                     entry.committed_at = earlier.committed_at;
                     entry.commits += earlier.commits;
+                    earlier.work.add(&entry.work);
+                    entry.work = earlier.work;
                 } else {
                     merged.push(earlier);
                 }
@@ -101,6 +104,7 @@ mod tests {
                 load: Some(i as usize % 3),
                 in_warmup: false,
                 commits: 1,
+                work: Work::default(),
             });
         }
         let entries: Vec<Unapplied> =

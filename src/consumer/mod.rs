@@ -3,6 +3,7 @@
 mod backlog;
 mod judged_slot;
 mod reader;
+mod sampler;
 mod slot_maker;
 mod subscription;
 mod whereabouts;

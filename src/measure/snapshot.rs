@@ -10,8 +10,8 @@ use super::trend::Trend;
 use crate::Timestamp;
 use crate::model::{
     Behind, CapacityReport, ClockReport, ConsumerId, ConsumerKind, FeedbackReport, Latencies,
-    Phase, PhaseSpan, Point, Reason, RunId, ServerReport, SlotReport, TableComparison, Verdict,
-    add_latencies,
+    Phase, PhaseSpan, Point, Reason, RunId, ServerReport, SlotReport, SubscriptionReport,
+    TableComparison, Verdict, WaitReport, add_latencies,
 };
 use crate::plan::Plan;
 use crate::replication::StreamOptions;
@@ -96,6 +96,9 @@ pub struct ConsumerStatus {
     pub peak_behind: Option<Behind>,
     pub slot: Option<SlotReport>,
     pub apply_errors: Option<u64>,
+    pub subscription: Option<SubscriptionReport>,
+    /// Only a subject is sampled.
+    pub waits: Option<WaitReport>,
     pub feedback: Option<FeedbackReport>,
     /// The absent standbys for which its walsender has been seen to wait.
     pub waited_for_standby: Option<String>,

@@ -21,10 +21,13 @@ mod slot;
 mod slot_problem;
 mod stage;
 mod standby;
+mod subscription;
 mod timeline;
 mod transactions;
 pub mod units;
 mod verdict;
+mod waits;
+mod work;
 
 pub use capacity::{Bottleneck, CapacityReport, CapacityStep};
 pub use consumer::{ConsumerId, ConsumerKind, FeedbackReport, TableComparison};
@@ -42,6 +45,11 @@ pub use slot::{Behind, Decoding, SlotReport, SlotRow, SlotState, WalReserve};
 pub use slot_problem::SlotProblem;
 pub use stage::{Latencies, Samples, Stage, add_latencies};
 pub use standby::{absent_standbys, standby_wait_text};
+pub use subscription::{
+    CopyReport, SubscribedTable, SubscriptionErrors, SubscriptionReport, TableState,
+};
 pub use timeline::Point;
 pub use transactions::{Notable, TransactionsReport};
 pub use verdict::Verdict;
+pub use waits::{ProcessKind, WaitReport, WaitTime};
+pub use work::Work;

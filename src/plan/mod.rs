@@ -56,6 +56,8 @@ pub struct Plan {
 pub struct SubscriberPlan {
     /// Where the subscriber finds the publisher, if that is not where we do.
     pub publisher_address: Option<PublisherAddress>,
+    /// The name of the user's subscription, which walsoak follows in place of making its own.
+    pub subscription: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -133,6 +135,11 @@ impl Plan {
             return 0;
         }
         self.stream.readers.map_or(1, |readers| readers.0 as usize)
+    }
+
+    /// Returns the name of the user's subscription, if the run follows one.
+    pub fn existing_subscription(&self) -> Option<&str> {
+        self.subscriber.as_ref()?.subscription.as_deref()
     }
 
     pub fn has_reader(&self) -> bool {

@@ -42,6 +42,7 @@ pub(super) fn plain_run() -> RunFile {
 /// Returns a consumer of which nothing was measured.
 pub(super) fn consumer(id: ConsumerId) -> ConsumerSection {
     ConsumerSection {
+        waits: None,
         name: id.name,
         kind: id.kind,
         judged: false,

@@ -11,7 +11,8 @@ use serde_with::skip_serializing_none;
 use crate::model::{
     Behind, CapacityReport, ClockReport, ConsumerKind, Event, FeedbackReport, FindingCounts,
     FindingKind, Latencies, Latency, PhaseSpan, Point, ProcessReport, RowCounts, ServerReport,
-    SessionCounts, SlotReport, TableComparison, TransactionsReport, Verdict,
+    SessionCounts, SlotReport, SubscriptionReport, TableComparison, TransactionsReport, Verdict,
+    WaitReport,
 };
 
 pub const FORMAT: u32 = 1;
@@ -158,6 +159,7 @@ pub struct ConsumerSection {
     pub verify: Option<FindingCounts>,
     pub stream: Option<StreamSection>,
     pub slot: Option<SlotReport>,
+    pub waits: Option<WaitReport>,
 }
 
 #[skip_serializing_none]
@@ -175,6 +177,7 @@ pub struct SubscriberSection {
     pub apply_errors: Option<u64>,
     /// This is absent if the run ended before the tables could be compared.
     pub compared: Option<TableComparison>,
+    pub subscription: Option<SubscriptionReport>,
 }
 
 #[skip_serializing_none]

@@ -214,6 +214,7 @@ fn consumer_section(run: &Snapshot, consumer: &ConsumerSnapshot) -> ConsumerSect
             ConsumerKind::Subscription | ConsumerKind::Slot => None,
         },
         slot: consumer.status.slot.clone(),
+        waits: consumer.status.waits.clone(),
     }
 }
 
@@ -229,6 +230,7 @@ fn subscriber_section(run: &Snapshot) -> Option<SubscriberSection> {
         peak_behind: subscription.status.peak_behind,
         apply_errors: subscription.status.apply_errors,
         compared: subscription.comparison.clone(),
+        subscription: subscription.status.subscription.clone(),
     })
 }
 

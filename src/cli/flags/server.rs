@@ -157,6 +157,7 @@ impl SubscriberFlags {
         }
         Ok(Some(SubscriberPlan {
             publisher_address: self.publisher_address.clone(),
+            subscription: None,
         }))
     }
 

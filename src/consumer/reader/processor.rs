@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::json_lines::JsonLines;
-use super::recording::{Arrival, CommitTimes, record_abort, record_commit};
+use super::recording::{Arrival, CommitTimes, record_abort, record_commit, work_of};
 use crate::actor::Journal;
 use crate::consumer::backlog::{SharedBacklog, Unapplied};
 use crate::measure::Delivery;
@@ -217,6 +217,7 @@ impl Processor {
                             load: transaction.load,
                             in_warmup: times.is_in_warmup(),
                             commits: 1,
+                            work: work_of(transaction, &commit),
                         });
                     }
                 }

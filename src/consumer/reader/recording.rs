@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::Timestamp;
 use crate::measure::{CommitClock, CommitStamps, Delivery};
-use crate::model::{Notable, Samples, Stage, StreamCounts, TransactionKind};
+use crate::model::{Notable, Samples, Stage, StreamCounts, TransactionKind, Work};
 use crate::pgoutput::Commit;
 use crate::tracker::Transaction;
 use crate::verify::Digest;
@@ -134,6 +134,19 @@ pub fn record_commit(
     };
     let transactions = tally.transactions.get_or_insert_default();
     transactions.record(rows.rows(), transaction.bytes, lag_seconds, describe);
+}
+
+pub fn work_of(transaction: &Transaction<Digest>, commit: &Commit) -> Work {
+    let mut work = Work {
+        xid: transaction.xid,
+        commit_lsn: commit.commit_lsn,
+        bytes: transaction.bytes,
+        ..Work::default()
+    };
+    for (name, counts) in &transaction.tables {
+        work.add_table(name, *counts);
+    }
+    work
 }
 
 pub fn record_abort(transaction: &Transaction<Digest>, tally: &mut Delivery) {

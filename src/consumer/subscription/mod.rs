@@ -11,17 +11,19 @@ use std::time::Instant;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use parking_lot::Mutex;
 
 pub use monitor::SUBSCRIBER_POLL_INTERVAL;
 use monitor::{SharedState, SubscriptionMonitor, SubscriptionSlot};
 
 use super::Consumer;
 use super::backlog::SharedBacklog;
+use super::sampler::{Sampler, SamplingTarget, SubscriptionTarget};
 use super::slot_maker::{SlotError, SlotMaker};
 use super::whereabouts::Upstream;
 use crate::actor::{ActorContext, Threads, wait_until};
 use crate::measure::{ConsumerStatus, Delivery, PositionId, PositionSource};
-use crate::model::{ConsumerId, TableComparison};
+use crate::model::{ConsumerId, SubscriptionReport, TableComparison};
 use crate::plan::Plan;
 use crate::replication::{SlotOptions, StreamOptions};
 use crate::server::subscription::wait_until_streaming;
@@ -55,6 +57,8 @@ pub struct Subscription {
     position_id: PositionId,
     backlog: SharedBacklog,
     state: SharedState,
+    report: Arc<Mutex<SubscriptionReport>>,
+    sampler: Sampler,
     threads: Threads,
 }
 
@@ -77,6 +81,13 @@ impl Subscription {
             position_id: context.observed.lock().add_position(),
             backlog,
             state: SharedState::default(),
+            report: Arc::new(Mutex::new(SubscriptionReport {
+                name: context.publisher.run_id.to_string(),
+                slot: context.publisher.run_id.subscription_slot(),
+                enabled: true,
+                ..SubscriptionReport::default()
+            })),
+            sampler: Sampler::new(plan, context),
             threads: Threads::new(&context.journal, &context.control),
         }
     }
@@ -141,7 +152,18 @@ impl Consumer for Subscription {
         );
         self.threads
             .launch("subscription", async move |ready| monitor.run(ready).await)
-            .await
+            .await?;
+        let slot = self.report.lock().slot.clone();
+        let target = SamplingTarget {
+            slot,
+            backlog: self.backlog.clone(),
+            subscription: Some(SubscriptionTarget {
+                subscriber: self.subscriber.clone(),
+                position_id: self.position_id,
+                report: self.report.clone(),
+            }),
+        };
+        self.sampler.start(target).await
     }
 
     fn position(&self) -> Lsn {
@@ -149,7 +171,11 @@ impl Consumer for Subscription {
     }
 
     fn status(&self, now: Instant) -> ConsumerStatus {
-        let mut status = ConsumerStatus::default();
+        let mut status = ConsumerStatus {
+            subscription: Some(self.report.lock().clone()),
+            waits: self.sampler.report(),
+            ..ConsumerStatus::default()
+        };
         {
             let state = self.state.lock();
             status.apply_errors = state.apply_errors;
@@ -194,6 +220,6 @@ impl Consumer for Subscription {
     }
 
     fn threads_have_ended(&self) -> bool {
-        self.threads.have_ended()
+        self.threads.have_ended() && self.sampler.threads_have_ended()
     }
 }

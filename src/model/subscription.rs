@@ -1,0 +1,83 @@
+//! A subscription as its subscriber's catalogs show it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use strum::{Display, VariantArray};
+
+use super::keyword::serde_as_keyword;
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SubscriptionReport {
+    pub name: String,
+    /// Whether it is the user's, rather than one that walsoak made.
+    pub existing: bool,
+    pub slot: String,
+    pub publications: Vec<String>,
+    pub enabled: bool,
+    pub disable_on_error: bool,
+    /// How often a new apply worker was seen during the run.
+    pub worker_starts: u64,
+    /// What was counted during the run, and before it. PostgreSQL 14 counts nothing.
+    pub errors: Option<SubscriptionErrors>,
+    pub errors_before: Option<SubscriptionErrors>,
+    /// How many of the published tables are in each state.
+    pub table_counts: BTreeMap<TableState, u64>,
+    /// The first thousand published tables. Those that are not ready come first.
+    pub tables: Vec<SubscribedTable>,
+    /// This is absent unless a table was waiting for its copy at some time in the run.
+    pub copy: Option<CopyReport>,
+    /// The commits that our reader saw, and that were not visible when the run ended.
+    pub invisible_commits: u64,
+}
+
+/// The counters of `pg_stat_subscription_stats`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SubscriptionErrors {
+    pub apply: u64,
+    pub sync: u64,
+    /// PostgreSQL 18 counts these, by names such as `insert_exists`. None here is 0.
+    pub conflicts: BTreeMap<String, u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SubscribedTable {
+    /// This is `schema.table`, without quotes.
+    pub name: String,
+    pub state: TableState,
+}
+
+/// This follows `srsubstate` in `pg_subscription_rel`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Display, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum TableState {
+    /// It is published, but the subscription has not been refreshed since.
+    Absent,
+    /// Its copy has yet to begin (`i`).
+    Waiting,
+    /// This is `d`.
+    Copying,
+    /// It has been copied, and takes the changes that came meanwhile (`f` and `s`).
+    CatchingUp,
+    /// This is `r`.
+    Ready,
+}
+serde_as_keyword!(TableState);
+
+/// How far the initial copy has come.
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CopyReport {
+    pub tables_done: u64,
+    pub tables: u64,
+    /// What was seen to be copied during the run.
+    pub bytes: u64,
+    pub bytes_per_second: Option<f64>,
+    /// This is an estimate. It is absent once the copy is done, and while it makes no progress.
+    pub seconds_left: Option<f64>,
+}

@@ -1,0 +1,1 @@
+//! `capacity` searches with the user's load tool.

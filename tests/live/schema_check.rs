@@ -1,0 +1,1 @@
+//! `check --subscriber` compares the two schemas.

@@ -1,0 +1,1 @@
+//! A user's subscription in the summary, the page and the metrics.

@@ -1,0 +1,1 @@
+//! `watch` follows a user's subscription.
