@@ -36,6 +36,7 @@ impl CommonFlags {
 }
 
 #[derive(Args)]
+#[command(mut_arg("subscription", |arg| arg.hide(true)))]
 pub struct RunArgs {
     #[command(flatten)]
     server: ServerFlags,
@@ -115,12 +116,19 @@ impl PublicationFlags {
         self.reader.apply(plan);
         if !self.publications.is_empty() {
             plan.source = Source::Publications(self.publications);
+        }
+        if plan.has_reader() {
             return Ok(());
         }
+        let shapes_no_stream = plan.slot == SlotPlan::Temporary
+            && plan.faults.is_empty()
+            && plan.stream == StreamPlan::default();
         ensure!(
-            plan.slot == SlotPlan::Temporary
-                && plan.faults.is_empty()
-                && plan.stream == StreamPlan::default(),
+            shapes_no_stream || plan.subscriber.is_none(),
+            "with --no-slot, watch only polls and has no stream for these flags to shape"
+        );
+        ensure!(
+            shapes_no_stream,
             "without --publication, watch only polls and has no stream for these flags to shape: \
              add --publication"
         );
@@ -129,6 +137,14 @@ impl PublicationFlags {
 }
 
 #[derive(Args)]
+#[command(mut_arg("subscriber", |arg| arg
+    .value_name("CONNINFO")
+    .requires("subscription")
+    .help("The server and database that have --subscription")))]
+#[command(mut_arg("subscription", |arg| arg
+    .conflicts_with_all(["publications", "copy_slot", "durable_slot"])))]
+#[command(mut_arg("subscriber-pg-bin", |arg| arg.hide(true)))]
+#[command(mut_arg("publisher_address", |arg| arg.hide(true)))]
 pub struct WatchArgs {
     #[arg(help = CONNINFO_HELP)]
     conninfo: Option<String>,
@@ -138,6 +154,11 @@ pub struct WatchArgs {
     #[command(flatten)]
     source: PublicationFlags,
     #[command(flatten)]
+    subscriber: SubscriberFlags,
+    /// Make no slot and no walsender. All but the lag of each commit is still measured
+    #[arg(long, requires = "subscription")]
+    no_slot: bool,
+    #[command(flatten)]
     common: CommonFlags,
 }
 
@@ -146,15 +167,19 @@ impl WatchArgs {
         let mut plan = Plan {
             command: "watch",
             load_command: self.load_command,
+            subscriber: self.subscriber.plan()?,
             ..Plan::default()
         };
+        if plan.subscriber.is_some() && !self.no_slot {
+            plan.source = Source::Publications(Vec::new());
+        }
         self.common.apply(&mut plan);
         self.source.apply(&mut plan)?;
-        Ok(Soak::once(
-            plan,
-            ServerFlags::existing(&self.conninfo),
-            self.common.output,
-        ))
+        let server = ServerFlags::existing(&self.conninfo);
+        Ok(Soak {
+            subscriber: self.subscriber,
+            ..Soak::once(plan, server, self.common.output)
+        })
     }
 }
 

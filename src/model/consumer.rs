@@ -53,10 +53,15 @@ impl ConsumerId {
         }
     }
 
+    /// This is walsoak's own, whose real name differs from run to run.
     pub fn subscription() -> ConsumerId {
+        ConsumerId::subscription_named("subscription")
+    }
+
+    pub fn subscription_named(name: &str) -> ConsumerId {
         ConsumerId {
             kind: ConsumerKind::Subscription,
-            name: "subscription".into(),
+            name: name.into(),
         }
     }
 

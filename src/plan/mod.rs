@@ -91,6 +91,7 @@ pub enum Source {
     #[default]
     Nothing,
     OwnPublication,
+    /// For the user's subscription this is empty, until preflight has looked that up.
     Publications(Vec<String>),
 }
 
@@ -142,6 +143,11 @@ impl Plan {
         self.subscriber.as_ref()?.subscription.as_deref()
     }
 
+    /// Whether walsoak makes a subscription of its own.
+    pub fn makes_subscription(&self) -> bool {
+        self.subscriber.is_some() && self.existing_subscription().is_none()
+    }
+
     pub fn has_reader(&self) -> bool {
         self.readers() > 0
     }
@@ -185,8 +191,11 @@ impl Plan {
         }
     }
 
-    /// Whether `--max-behind` holds for `consumer`. A slot that is judged takes the readers' place.
+    /// Whether `--max-behind` holds for `consumer`. A slot that is judged takes the readers' place,
+    /// and so does the user's subscription.
     pub fn judges(&self, consumer: &ConsumerId) -> bool {
-        consumer.kind != ConsumerKind::Reader || self.limits.judge_slot.is_none()
+        let has_users_consumer =
+            self.limits.judge_slot.is_some() || self.existing_subscription().is_some();
+        consumer.kind != ConsumerKind::Reader || !has_users_consumer
     }
 }

@@ -17,6 +17,7 @@ impl Plan {
             }
         }
         self.validate_times()?;
+        self.validate_subscription()?;
         self.validate_limits()?;
         if !is_local && self.faults.iter().any(Fault::stops_server) {
             return Err(
@@ -48,6 +49,33 @@ impl Plan {
         Ok(())
     }
 
+    fn validate_subscription(&self) -> Result<(), &'static str> {
+        if self.existing_subscription().is_none() {
+            return Ok(());
+        }
+        if self.has_workload() {
+            return Err(
+                "your subscription would receive none of walsoak's own workload: follow it with \
+                 `walsoak watch`, and put load on its tables with `-- COMMAND`",
+            );
+        }
+        if self.limits.judge_slot.is_some() {
+            return Err("one consumer is judged: give --subscription or --judge-slot, not both");
+        }
+        if !self.has_reader() && self.limits.max_p99_lag.is_some() {
+            return Err(
+                "with --no-slot walsoak sees no commits, and so has no lag for --max-p99-lag: use \
+                 --max-behind, or leave --no-slot out",
+            );
+        }
+        if !self.has_reader() && self.stop.transactions.is_some() {
+            return Err(
+                "with --no-slot there is no stream for --transactions to count: use --duration",
+            );
+        }
+        Ok(())
+    }
+
     fn validate_limits(&self) -> Result<(), &'static str> {
         let limits = &self.limits;
         if limits.judge_slot.is_some() && !limits.limits_lag() && limits.max_retained_wal.is_none()
@@ -65,7 +93,7 @@ impl Plan {
                 "--max-p99-lag needs a stream to measure: use run, or watch with --publication",
             );
         }
-        if limits.max_behind.is_some() && limits.judge_slot.is_none() {
+        if limits.max_behind.is_some() && limits.judge_slot.is_none() && self.subscriber.is_none() {
             return Err(
                 "there is no reader here to hold to --max-behind: name a consumer with \
                         --judge-slot",

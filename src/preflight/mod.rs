@@ -4,6 +4,7 @@
 pub mod advice;
 mod check;
 mod common;
+mod existing;
 mod migration;
 mod other_slots;
 mod publisher;
@@ -19,7 +20,7 @@ pub use check::{Check, CheckStatus};
 use crate::Error;
 use crate::model::RunId;
 use crate::plan::Plan;
-use crate::server::{Endpoint, Facts, RunObjects, Server, Subscriber, Topic};
+use crate::server::{Endpoint, Facts, ObjectList, RunObjects, Server, Subscriber, Topic};
 
 /// The servers that a command goes to.
 #[derive(Clone)]
@@ -41,6 +42,11 @@ pub async fn inspect(mut plan: Plan, target: &Target, objects: RunObjects) -> Re
     let run = RunId::random();
     let publisher = Server::survey(&target.publisher, run, objects.on_publisher).await?;
     let left_out = fit_loads(&mut plan, &publisher.facts);
+    let mut subscriber = None;
+    if let Some(endpoint) = &target.subscriber {
+        let found = survey_subscriber(endpoint, objects.on_subscriber, &publisher, &mut plan).await;
+        subscriber = Some(Arc::new(found.context("on the subscriber")?));
+    }
     let mut checks = publisher::prerequisites(&publisher.facts, &plan);
     checks.extend(left_out);
     if publisher
@@ -49,12 +55,8 @@ pub async fn inspect(mut plan: Plan, target: &Target, objects: RunObjects) -> Re
     {
         checks.extend(other_slots::checks(&publisher.facts, &plan));
     }
-    let mut subscriber = None;
-    if let Some(endpoint) = &target.subscriber {
-        let found = Server::survey(endpoint, run, objects.on_subscriber).await;
-        let found = Subscriber::new(found.context("on the subscriber")?, &publisher, &plan);
-        checks.extend(subscriber::prerequisites(&found, &publisher, &plan).await);
-        subscriber = Some(Arc::new(found));
+    if let Some(subscriber) = &subscriber {
+        checks.extend(subscriber::prerequisites(subscriber, &publisher, &plan).await);
     }
     for warning in plan.never_reached() {
         checks.push(Check::warning("schedule", warning));
@@ -65,6 +67,22 @@ pub async fn inspect(mut plan: Plan, target: &Target, objects: RunObjects) -> Re
         subscriber,
         checks,
     })
+}
+
+async fn survey_subscriber(
+    endpoint: &Endpoint,
+    objects: ObjectList,
+    publisher: &Server,
+    plan: &mut Plan,
+) -> Result<Subscriber> {
+    let server = Server::survey(endpoint, publisher.run_id, objects).await?;
+    let mut subscriber = Subscriber::new(server, publisher, plan);
+    if let Some(name) = plan.existing_subscription() {
+        let subscription = existing::look_up(&subscriber.server, name).await?;
+        existing::complete_plan(plan, &subscription);
+        subscriber.existing = Some(subscription);
+    }
+    Ok(subscriber)
 }
 
 /// Returns the text of a check whose query failed, on one line.

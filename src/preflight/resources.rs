@@ -22,7 +22,7 @@ impl ConsumerResource {
             remedy,
         } = self;
         let most = facts.number(setting);
-        let needed = plan.readers() as i64 + i64::from(plan.subscriber.is_some());
+        let needed = plan.readers() as i64 + i64::from(plan.makes_subscription());
         if used + needed < most {
             return Check::ok(name, format!("{} of {most} free", most - used));
         }

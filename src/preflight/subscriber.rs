@@ -14,6 +14,9 @@ const HONOURS_OPTIONS_SINCE: [(u32, u32); 4] = [(15, 16), (16, 12), (17, 8), (18
 
 pub async fn prerequisites(subscriber: &Subscriber, publisher: &Server, plan: &Plan) -> Vec<Check> {
     let facts = &subscriber.server.facts;
+    if subscriber.existing.is_some() {
+        return Checklist::new(facts).checks;
+    }
     let mut locks = lock_demand::on_subscriber(plan);
     if subscriber.server.is_same_cluster(publisher) {
         locks += lock_demand::on_publisher(plan);

@@ -19,6 +19,7 @@ use crate::model::ConsumerKind;
 use crate::monitor::{InitialRetainedWal, Monitor};
 use crate::plan::{Plan, Source};
 use crate::preflight::Inspection;
+use crate::replication::StreamOptions;
 use crate::server::{Server, Subscriber, create_publication};
 use crate::workload::Workload;
 
@@ -233,23 +234,21 @@ fn describe(plan: Plan, publisher: &Server, subscriber: Option<&Subscriber>) -> 
         subscriber: None,
         plan,
     };
-    let Some(publications) = publications else {
-        return Ok(info);
-    };
-    let prepares = info
-        .plan
-        .loads
-        .iter()
-        .any(|load| load.transaction.prepared.is_above_zero());
-    let options = info
-        .plan
-        .stream
-        .options(publisher.facts.major, publications, prepares)?;
-    info.subscriber = subscriber.map(|subscriber| SubscriberInfo {
-        server: subscriber.server.facts.report.clone(),
-        stream: subscriber.options(&options),
-        resolution_seconds: SUBSCRIBER_POLL_INTERVAL.as_secs_f64(),
-    });
-    info.stream = Some(options);
+    if let Some(publications) = publications {
+        let loads = &info.plan.loads;
+        let prepares = loads
+            .iter()
+            .any(|load| load.transaction.prepared.is_above_zero());
+        let major = publisher.facts.major;
+        info.stream = Some(info.plan.stream.options(major, publications, prepares)?);
+    }
+    if let Some(subscriber) = subscriber {
+        let readers = info.stream.clone().unwrap_or(StreamOptions::new([""; 0]));
+        info.subscriber = Some(SubscriberInfo {
+            server: subscriber.server.facts.report.clone(),
+            stream: subscriber.options(&readers),
+            resolution_seconds: SUBSCRIBER_POLL_INTERVAL.as_secs_f64(),
+        });
+    }
     Ok(info)
 }

@@ -27,7 +27,9 @@ pub async fn clean_up(
     }
     // The subscriber comes first, since the slot that it reads cannot be dropped before.
     let mut result = Ok(());
-    if let Some(subscriber) = &actors.subscriber {
+    if let Some(subscriber) = &actors.subscriber
+        && plan.makes_subscription()
+    {
         result = clean_server(&subscriber.server, false).await;
     }
     let on_publisher = clean_server(&actors.context.publisher, keep_tables).await;

@@ -39,6 +39,9 @@ pub fn config_of(plan: &Plan) -> Value {
         let address = subscriber.publisher_address.as_ref();
         let address = address.map(|address| json!({ "host": address.host, "port": address.port }));
         config["subscriber"] = json!({ "publisher_address": address });
+        if let Some(name) = &subscriber.subscription {
+            config["subscriber"]["subscription"] = json!(name);
+        }
     }
     config
 }

@@ -20,6 +20,7 @@ mod schema;
 mod standby_names;
 mod subscriber;
 pub mod subscription;
+mod subscription_row;
 
 pub use activity::{PROCESS_DESCRIPTION, oldest_open_transaction, reads_publications};
 pub use backoff::Backoff;
@@ -34,3 +35,4 @@ pub use run_objects::RunObjects;
 pub use schema::{create_publication, end_of_writes, flush_sql};
 pub use standby_names::is_synchronous_standby;
 pub use subscriber::Subscriber;
+pub use subscription_row::{SubscriptionRow, all_subscriptions};

@@ -1,4 +1,4 @@
-//! A server on which walsoak makes a subscription of its own.
+//! A server on which walsoak makes a subscription of its own, or follows the user's.
 
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use super::link::Link;
 use super::objects::Object;
 use super::schema::create_schema;
 use super::subscription::NewSubscription;
+use super::subscription_row::SubscriptionRow;
 use crate::Error;
 use crate::connect::Connection;
 use crate::plan::Plan;
@@ -22,6 +23,8 @@ const LOG_NO_STATEMENT: &str = "SET log_min_error_statement = panic; SET log_sta
 pub struct Subscriber {
     pub server: Server,
     pub link: Link,
+    /// The user's subscription as it was before the run, if the run follows one.
+    pub existing: Option<SubscriptionRow>,
 }
 
 impl Subscriber {
@@ -32,7 +35,11 @@ impl Subscriber {
             server.facts.major,
             plan,
         );
-        Subscriber { server, link }
+        Subscriber {
+            server,
+            link,
+            existing: None,
+        }
     }
 
     /// Asks the server whether the role may subscribe, in a transaction that is rolled back. The
@@ -50,10 +57,16 @@ impl Subscriber {
         Ok(())
     }
 
-    /// Returns the readers' options, less what this subscriber does not have.
+    /// Returns what the subscription asks of the publisher. Ours takes the readers' options, less
+    /// what this subscriber does not have.
     pub fn options(&self, readers: &StreamOptions) -> StreamOptions {
         let facts = &self.server.facts;
         let mut options = readers.clone();
+        if let Some(existing) = &self.existing {
+            options.streaming = existing.streaming;
+            options.two_phase = existing.two_phase;
+            return options;
+        }
         if options.streaming == Streaming::Parallel && facts.major < 16 {
             options.streaming = Streaming::On;
         }

@@ -138,6 +138,10 @@ pub struct SubscriberFlags {
     /// The publisher's address as the subscriber sees it [default: as we do]
     #[arg(long, value_name = "HOST[:PORT]", requires = "subscriber")]
     publisher_address: Option<PublisherAddress>,
+    /// Follow this subscription of yours on --subscriber, and change nothing on either side
+    #[arg(long, value_name = "NAME", requires = "subscriber")]
+    #[arg(conflicts_with = "publisher_address")]
+    subscription: Option<String>,
 }
 
 impl SubscriberFlags {
@@ -152,12 +156,16 @@ impl SubscriberFlags {
             self.pg_bin.is_none() || self.is_local(),
             "--subscriber-pg-bin goes with --subscriber local"
         );
+        ensure!(
+            self.subscription.is_none() || !self.is_local(),
+            "a throwaway server has no subscription: give --subscriber the connection string of yours"
+        );
         if self.conninfo.is_none() {
             return Ok(None);
         }
         Ok(Some(SubscriberPlan {
             publisher_address: self.publisher_address.clone(),
-            subscription: None,
+            subscription: self.subscription.clone(),
         }))
     }
 

@@ -72,6 +72,22 @@ impl Subscription {
         workloads: &[Arc<Workload>],
         backlog: SharedBacklog,
     ) -> Subscription {
+        let id = context.publisher.run_id;
+        let mut report = SubscriptionReport {
+            name: id.to_string(),
+            slot: id.subscription_slot(),
+            publications: vec![id.to_string()],
+            enabled: true,
+            ..SubscriptionReport::default()
+        };
+        if let Some(row) = &subscriber.existing {
+            report.existing = true;
+            report.name.clone_from(&row.name);
+            report.slot = row.slot.clone().unwrap_or_default();
+            report.publications.clone_from(&row.publications);
+            report.enabled = row.enabled;
+            report.disable_on_error = row.disable_on_error;
+        }
         Subscription {
             context: context.clone(),
             subscriber,
@@ -81,12 +97,7 @@ impl Subscription {
             position_id: context.observed.lock().add_position(),
             backlog,
             state: SharedState::default(),
-            report: Arc::new(Mutex::new(SubscriptionReport {
-                name: context.publisher.run_id.to_string(),
-                slot: context.publisher.run_id.subscription_slot(),
-                enabled: true,
-                ..SubscriptionReport::default()
-            })),
+            report: Arc::new(Mutex::new(report)),
             sampler: Sampler::new(plan, context),
             threads: Threads::new(&context.journal, &context.control),
         }
@@ -133,11 +144,23 @@ impl Subscription {
 #[async_trait(?Send)]
 impl Consumer for Subscription {
     fn id(&self) -> ConsumerId {
-        ConsumerId::subscription()
+        match &self.subscriber.existing {
+            Some(row) => ConsumerId::subscription_named(&row.name),
+            None => ConsumerId::subscription(),
+        }
     }
 
     async fn start(&mut self) -> Result<()> {
-        let slot = self.subscribe().await?;
+        let slot = if self.subscriber.existing.is_some() {
+            SubscriptionSlot {
+                name: self.report.lock().slot.clone(),
+                start: Lsn::ZERO,
+                upstream: Upstream::default(),
+                maker: self.slot_maker.clone(),
+            }
+        } else {
+            self.subscribe().await?
+        };
         let context = ActorContext {
             journal: self.context.journal.about(&self.id()),
             ..self.context.clone()
@@ -148,6 +171,7 @@ impl Consumer for Subscription {
             self.position_id,
             self.backlog.clone(),
             self.state.clone(),
+            self.report.clone(),
             slot,
         );
         self.threads
@@ -171,6 +195,7 @@ impl Consumer for Subscription {
     }
 
     fn status(&self, now: Instant) -> ConsumerStatus {
+        let slot_name = self.report.lock().slot.clone();
         let mut status = ConsumerStatus {
             subscription: Some(self.report.lock().clone()),
             waits: self.sampler.report(),
@@ -191,9 +216,7 @@ impl Consumer for Subscription {
         let mut observed = self.context.observed.lock();
         status.behind = observed.update_behind(self.position_id, now);
         status.peak_behind = observed.peak_behind(self.position_id);
-        let slot = observed
-            .slots
-            .get(&self.context.publisher.run_id.subscription_slot());
+        let slot = observed.slots.get(&slot_name);
         status.slot = slot.map(|slot| slot.report.clone());
         status
     }
@@ -204,11 +227,16 @@ impl Consumer for Subscription {
 
     /// The first reader has been drained before, so the backlog has all the commits.
     async fn drain(&self, end: Lsn) {
+        if self.subscriber.existing.is_some() {
+            let reached = wait_until(|| self.position() >= crate::measure::decodable(end));
+            let _ = tokio::time::timeout(std::time::Duration::from_secs(20), reached).await;
+            return;
+        }
         wait_until(|| self.position() >= end && self.backlog.lock().is_empty()).await;
     }
 
     fn keeps_tables(&self) -> bool {
-        true
+        self.subscriber.existing.is_none()
     }
 
     async fn compare(&self) -> Result<Option<TableComparison>, Error> {

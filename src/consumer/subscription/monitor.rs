@@ -16,7 +16,9 @@ use crate::consumer::backlog::SharedBacklog;
 use crate::consumer::slot_maker::SlotMaker;
 use crate::consumer::whereabouts::Upstream;
 use crate::measure::{Delivery, PositionId, PositionSource, Positions};
-use crate::model::{ConsumerProblem, EventKind, Reason, ServerRole, Stage};
+use crate::model::{
+    ConsumerProblem, EventKind, Reason, ServerRole, Stage, SubscriptionErrors, SubscriptionReport,
+};
 use crate::server::{Backoff, Subscriber, within_answer_limit};
 use crate::{Error, Lsn};
 
@@ -61,6 +63,9 @@ pub struct SubscriptionMonitor {
     position_id: PositionId,
     backlog: SharedBacklog,
     state: SharedState,
+    report: Arc<Mutex<SubscriptionReport>>,
+    name: String,
+    applied_before: Option<Lsn>,
     slot: SubscriptionSlot,
     applied: Lsn,
     had_worker: bool,
@@ -80,9 +85,14 @@ impl SubscriptionMonitor {
         position_id: PositionId,
         backlog: SharedBacklog,
         state: SharedState,
+        report: Arc<Mutex<SubscriptionReport>>,
         slot: SubscriptionSlot,
     ) -> SubscriptionMonitor {
+        let name = report.lock().name.clone();
         SubscriptionMonitor {
+            name,
+            report,
+            applied_before: None,
             context,
             subscriber,
             position_id,
@@ -109,7 +119,9 @@ impl SubscriptionMonitor {
                 error: error.to_string(),
             });
         }
-        if !matches!(self.problem, Some(ConsumerProblem::SlotLeftBehind { .. })) {
+        if self.subscriber.existing.is_none()
+            && !matches!(self.problem, Some(ConsumerProblem::SlotLeftBehind { .. }))
+        {
             let slot = &self.slot;
             slot.maker
                 .warn_if_left_behind(&slot.name, slot.upstream)
@@ -133,10 +145,18 @@ impl SubscriptionMonitor {
         polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             polls.tick().await;
-            let poll = poll_applied(&mut connection, self.subscriber.server.run_id);
+            let poll = poll_applied(&mut connection, &self.name);
             let applied = within_answer_limit(poll).await?;
             let now = Instant::now();
-            self.record_progress(applied, now);
+            let slot = self
+                .context
+                .observed
+                .lock()
+                .slots
+                .get(&self.slot.name)
+                .and_then(|slot| slot.confirmed);
+            self.record_progress(applied.max(slot), now);
+            self.applied_before.get_or_insert(self.applied);
             self.judge_worker(&mut connection, applied.is_some(), now)
                 .await?;
             if now >= errors_due {
@@ -194,7 +214,7 @@ impl SubscriptionMonitor {
         failing.look_due = now + ERRORS_INTERVAL;
 
         let server = &self.subscriber.server;
-        let is_enabled = within_answer_limit(poll_enabled(connection, server.run_id)).await?;
+        let is_enabled = within_answer_limit(poll_enabled(connection, &self.name)).await?;
         if has_stopped {
             let cause = match is_enabled {
                 None => "the subscription was dropped".into(),
@@ -207,7 +227,7 @@ impl SubscriptionMonitor {
         // A subscription that is disabled may yet be enabled, so it gets as long as one that fails.
         let retry_interval = server.facts.duration("wal_retrieve_retry_interval");
         let is_overdue = now - failing.since > RETRIES * retry_interval.max(ERRORS_INTERVAL);
-        if !is_overdue && is_enabled.is_some() {
+        if (!is_overdue || self.subscriber.existing.is_some()) && is_enabled.is_some() {
             return Ok(());
         }
         let found = self
@@ -230,10 +250,22 @@ impl SubscriptionMonitor {
     }
 
     async fn count_errors(&mut self, connection: &mut Connection) -> Result<(), Error> {
-        let poll = poll_apply_errors(connection, self.subscriber.server.run_id);
-        let Some(errors) = within_answer_limit(poll).await? else {
+        let poll = poll_apply_errors(connection, &self.name);
+        let errors = within_answer_limit(poll).await?;
+        self.report.lock().enabled = poll_enabled(connection, &self.name).await? == Some(true);
+        let Some(mut errors) = errors else {
             return Ok(());
         };
+        {
+            let mut report = self.report.lock();
+            let counted = |apply| SubscriptionErrors {
+                apply,
+                ..SubscriptionErrors::default()
+            };
+            errors =
+                errors.saturating_sub(report.errors_before.get_or_insert(counted(errors)).apply);
+            report.errors = Some(counted(errors));
+        }
         let known = self.state.lock().apply_errors.unwrap_or(0);
         if known == 0 && errors > 0 {
             let text = format!(
@@ -261,6 +293,9 @@ impl SubscriptionMonitor {
             let Some(commit) = self.backlog.lock().pop_applied(self.applied) else {
                 return;
             };
+            if Some(commit.end_lsn) <= self.applied_before {
+                continue;
+            }
             let visible_at = self.history.reached(commit.end_lsn).unwrap_or(now);
             commit.record_lag(Stage::Subscriber, visible_at, &mut state.tally);
         }

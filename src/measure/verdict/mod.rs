@@ -35,7 +35,11 @@ pub fn reasons(run: &Snapshot, problems: Vec<Reason>) -> Vec<Reason> {
         .partition(|consumer| consumer.id.is_subject());
     for consumer in subjects.into_iter().chain(readers) {
         let reasons_before = reasons.len();
-        if let Some(limit) = limits.max_p99_lag {
+        // Beside the user's subscription, our reader only serves to time the commits.
+        let only_times = !consumer.id.is_subject() && run.plan().existing_subscription().is_some();
+        if let Some(limit) = limits.max_p99_lag
+            && !only_times
+        {
             judge_lag(run, consumer, limit, &mut reasons);
         }
         if let Some(limit) = limits.max_behind
@@ -76,6 +80,14 @@ fn judge_delivery(consumer: &ConsumerSnapshot, reasons: &mut Vec<Reason>) {
 }
 
 fn judge_tables(consumer: &ConsumerSnapshot, reasons: &mut Vec<Reason>) {
+    if consumer
+        .status
+        .subscription
+        .as_ref()
+        .is_some_and(|report| report.existing)
+    {
+        return;
+    }
     let Some(comparison) = &consumer.comparison else {
         reasons.push(Reason::NotCompared);
         return;
