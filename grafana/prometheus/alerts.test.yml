@@ -146,3 +146,47 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, load: batch, outcome: skipped }
             exp_annotations: { summary: "Load batch cannot hold its rate, so the lag is that of a lighter load." }
+
+  - name: a subscription that stands still is stuck, and one that is slow or far behind is not
+    interval: 1m
+    input_series:
+      - { series: 'walsoak_consumer_behind_seconds{instance="stuck",kind="subscription"}', values: 0+60x8 }
+      - { series: 'walsoak_consumer_behind_seconds{instance="stuck",kind="reader"}', values: 0+60x8 }
+      - { series: 'walsoak_consumer_behind_seconds{instance="slow",kind="subscription"}', values: 0+45x8 }
+      - { series: 'walsoak_consumer_behind_seconds{instance="far",kind="subscription"}', values: 900+0x8 }
+      - { series: 'walsoak_consumer_behind_seconds{instance="brief",kind="subscription"}', values: 0+0x6 60 120 }
+      - { series: 'walsoak_consumer_errors_total{instance="stuck",type="apply"}', values: 0+12x8 }
+      - { series: 'walsoak_consumer_errors_total{instance="stuck",type="sync"}', values: 0 2+0x7 }
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: WalsoakSubscriptionStuck
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: stuck, kind: subscription }
+            exp_annotations: { summary: The subscription applies next to nothing. Look at its waits and its errors. }
+      - eval_time: 8m
+        alertname: WalsoakSubscriptionErrors
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: stuck, type: apply }
+            exp_annotations: { summary: The subscription has new apply errors. The subscriber's log has their text. }
+
+  - name: tables that stay unready fire, even if their state changes, and a copy that ends does not
+    interval: 1m
+    input_series:
+      - { series: 'walsoak_consumer_tables{instance="failing",state="waiting"}', values: 2+0x19 0+0x12 }
+      - { series: 'walsoak_consumer_tables{instance="failing",state="copying"}', values: 0+0x19 2+0x12 }
+      - { series: 'walsoak_consumer_tables{instance="done",state="copying"}', values: 2+0x28 0+0x3 }
+      - { series: 'walsoak_consumer_tables{instance="done",state="ready"}', values: 5+0x32 }
+      - { series: 'walsoak_consumer_tables{instance="done",state="absent"}', values: 0+0x29 1 1 1 }
+      - { series: 'walsoak_consumer_tables{instance="forgotten",state="absent"}', values: 3+0x32 }
+    alert_rule_test:
+      - eval_time: 32m
+        alertname: WalsoakTablesNotReady
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: failing }
+            exp_annotations: { summary: The initial copy has yet to finish 2 of the tables. }
+      - eval_time: 32m
+        alertname: WalsoakTablesAbsent
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: forgotten, state: absent }
+            exp_annotations:
+              summary: The subscription lacks 3 of the published tables. ALTER SUBSCRIPTION ... REFRESH PUBLICATION adds them.

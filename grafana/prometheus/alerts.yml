@@ -72,6 +72,32 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The subscriber is {{ $value | humanizeDuration }} behind the publisher.
+      # While its position stands still, a subscription falls behind by a second each second.
+      - alert: WalsoakSubscriptionStuck
+        expr: deriv(walsoak_consumer_behind_seconds{kind="subscription"}[2m]) > 0.95
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: The subscription applies next to nothing. Look at its waits and its errors.
+      - alert: WalsoakSubscriptionErrors
+        expr: increase(walsoak_consumer_errors_total[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: The subscription has new {{ $labels.type }} errors. The subscriber's log has their text.
+      - alert: WalsoakTablesAbsent
+        expr: walsoak_consumer_tables{state="absent"} > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            The subscription lacks {{ $value }} of the published tables.
+            ALTER SUBSCRIPTION ... REFRESH PUBLICATION adds them.
+      - alert: WalsoakTablesNotReady
+        expr: sum without (state) (walsoak_consumer_tables{state!~"ready|absent"}) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: The initial copy has yet to finish {{ $value }} of the tables.
       - alert: WalsoakSlotBehind
         expr: walsoak_slot_behind_seconds > 60
         for: 5m

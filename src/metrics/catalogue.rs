@@ -5,6 +5,8 @@ use crate::model::Stage;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MetricType {
     Counter,
+    /// This is a counter of seconds, with their fractions.
+    Seconds,
     Gauge,
     Histogram,
 }
@@ -61,6 +63,26 @@ metrics! {
         "Committed transactions that a reader has received.";
     CONSUMER_FINDINGS: Counter "walsoak_consumer_findings_total" [consumer, kind, finding]
         "Transactions that did not reach a reader as they were written.";
+    CONSUMER_WAIT: Seconds "walsoak_consumer_wait_seconds_total" [consumer, process, wait]
+        "Time that a subject's walsender and workers spent in each wait, as sampling found it.";
+    CONSUMER_APPLY: Seconds "walsoak_consumer_apply_seconds_total" [consumer, table]
+        "Sampled time that a subscription's workers spent on the first 100 tables, and on (other).";
+    CONSUMER_ENABLED: Gauge "walsoak_consumer_enabled" [consumer]
+        "1 while a subscription is enabled.";
+    CONSUMER_TABLES: Gauge "walsoak_consumer_tables" [consumer, state]
+        "Published tables that a subscription has in each state.";
+    CONSUMER_ERRORS: Counter "walsoak_consumer_errors_total" [consumer, type]
+        "Errors of a subscription's workers during the run, from PostgreSQL 15 on.";
+    CONSUMER_CONFLICTS: Counter "walsoak_consumer_conflicts_total" [consumer, type]
+        "Conflicts of a subscription during the run, from PostgreSQL 18 on.";
+    COPY_TABLES: Gauge "walsoak_consumer_copy_tables" [consumer]
+        "Tables of a subscription's initial copy.";
+    COPY_TABLES_DONE: Gauge "walsoak_consumer_copy_tables_done" [consumer]
+        "Tables that a subscription's initial copy has finished.";
+    COPY_BYTES: Counter "walsoak_consumer_copy_bytes_total" [consumer]
+        "What a subscription's initial copy was seen to copy during the run.";
+    COPY_LEFT: Gauge "walsoak_consumer_copy_left_seconds" [consumer]
+        "An estimate of the time that an initial copy still needs. Absent while unknown.";
     SUBSCRIBER_UP: Gauge "walsoak_subscriber_up" []
         "1 while the subscription's apply worker runs.";
     SUBSCRIBER_BEHIND: Gauge "walsoak_subscriber_behind_seconds" []

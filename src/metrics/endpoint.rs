@@ -21,7 +21,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
 use super::catalogue::BUCKETS;
-use super::registry::EXPIRY;
+use super::registry::{EXPIRY, render};
 
 const MOST_CONNECTIONS: usize = 32;
 /// A connection serves one request, within this time. It is Prometheus's default `scrape_timeout`.
@@ -86,7 +86,7 @@ async fn serve_connection(stream: TcpStream, metrics: PrometheusHandle) {
 fn respond<B>(request: &Request<B>, metrics: &PrometheusHandle) -> Response<String> {
     let mut response = Response::new(match request.uri().path() {
         "/health" => "OK".into(),
-        _ => metrics.render(),
+        _ => render(metrics),
     });
     let plain_text = HeaderValue::from_static("text/plain");
     response.headers_mut().insert(CONTENT_TYPE, plain_text);

@@ -5,7 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use metrics::{Key, Label, Level, Metadata, Recorder};
-use metrics_exporter_prometheus::PrometheusRecorder;
+use metrics_exporter_prometheus::{PrometheusHandle, PrometheusRecorder};
 
 use super::catalogue::{ALL, Metric, MetricType};
 use crate::model::Latency;
@@ -35,7 +35,9 @@ impl Registry {
             let help = metric.help.into();
             match metric.kind {
                 MetricType::Counter => recorder.describe_counter(name, None, help),
-                MetricType::Gauge => recorder.describe_gauge(name, None, help),
+                MetricType::Gauge | MetricType::Seconds => {
+                    recorder.describe_gauge(name, None, help)
+                }
                 MetricType::Histogram => recorder.describe_histogram(name, None, help),
             }
         }
@@ -57,10 +59,22 @@ impl Registry {
     pub fn count(&mut self, metric: Metric, labels: &[&str], this_run: u64) {
         let key = key(metric, labels);
         let counter = self.recorder.register_counter(&key, &METADATA);
+        counter.absolute(self.raise_total(key, this_run));
+    }
+
+    /// Sets a counter of seconds to what the present run has counted, to the millisecond.
+    pub fn count_seconds(&mut self, metric: Metric, labels: &[&str], this_run: f64) {
+        debug_assert_eq!(metric.kind, MetricType::Seconds, "{}", metric.name);
+        let millis = self.raise_total(key(metric, labels), (this_run * 1e3).round() as u64);
+        self.set(metric, labels, millis as f64 / 1e3);
+    }
+
+    /// Returns the total of all runs.
+    fn raise_total(&mut self, key: Key, this_run: u64) -> u64 {
         let total = self.totals.entry(key).or_default();
-        total.this_run = this_run;
+        total.this_run = total.this_run.max(this_run);
         total.is_in_use = true;
-        counter.absolute(total.earlier_runs + this_run);
+        total.earlier_runs + total.this_run
     }
 
     /// Sets a gauge. Without a value, its series expires.
@@ -93,6 +107,19 @@ impl Registry {
             .retain(|_, total| std::mem::take(&mut total.is_in_use));
         let _ = self.recorder.handle().render_to_write(&mut io::sink());
     }
+}
+
+/// Returns the text of `/metrics`. The recorder's counters hold only whole numbers, so it keeps a
+/// counter of seconds as a gauge, whose type is put right here.
+pub fn render(handle: &PrometheusHandle) -> String {
+    let mut text = handle.render();
+    for metric in ALL {
+        if metric.kind == MetricType::Seconds {
+            let line = |kind: &str| format!("\n# TYPE {} {kind}\n", metric.name);
+            text = text.replace(&line("gauge"), &line("counter"));
+        }
+    }
+    text
 }
 
 fn key(metric: Metric, values: &[&str]) -> Key {

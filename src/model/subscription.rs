@@ -34,6 +34,16 @@ pub struct SubscriptionReport {
     pub invisible_commits: u64,
 }
 
+impl SubscriptionReport {
+    pub fn table_count(&self) -> u64 {
+        self.table_counts.values().sum()
+    }
+
+    pub fn tables_in(&self, state: TableState) -> u64 {
+        self.table_counts.get(&state).copied().unwrap_or(0)
+    }
+}
+
 /// The counters of `pg_stat_subscription_stats`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

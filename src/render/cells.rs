@@ -1,6 +1,6 @@
 //! Turns single values into the text of a table's cell.
 
-use crate::model::units::{Size, seconds};
+use crate::model::units::{Size, grouped, seconds};
 use crate::model::{Behind, Latency};
 
 /// Shows a value with `show`, or a dash if it is absent.
@@ -9,6 +9,12 @@ pub fn or_dash<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
         Some(value) => show(value),
         None => "-".into(),
     }
+}
+
+/// Returns text such as `1 table` or `1,200 tables`.
+pub fn counted(count: u64, noun: &str) -> String {
+    let ending = if count == 1 { "" } else { "s" };
+    format!("{} {noun}{ending}", grouped(count))
 }
 
 pub fn size(bytes: u64) -> String {

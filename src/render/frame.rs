@@ -1,13 +1,14 @@
 //! One picture of the live view.
 
 use super::cells::behind;
-use super::labels::{Labels, consumer_label, work_after_load};
-use super::sections;
+use super::labels::{Labels, work_after_load};
+use super::sections::{self, Breakdown};
 use super::series::{self, Series};
+use super::subject_facts::{other_slots_now, subject_label};
 use super::table::printable;
 use crate::measure::{ConsumerSnapshot, Snapshot};
 use crate::model::units::{grouped, seconds};
-use crate::model::{ConsumerKind, Point};
+use crate::model::{ConsumerKind, Point, ProcessKind};
 
 /// A terminal rewraps lines when it shrinks, which leaves scraps. These survive down to 80 columns.
 const WIDEST: usize = 79;
@@ -34,11 +35,12 @@ const SUBSCRIPTION_CHARTS: [Series; 2] = [
     series::SUBJECT_LAG.named("apply lag"),
     series::SUBJECT_BEHIND.named("apply behind"),
 ];
+const WORST_SLOT: &str = "worst slot";
 /// These follow the charts of a subject.
 const LABELLED_CHARTS: [Series; 6] = [
     series::LAG.named("reader lag"),
     series::BEHIND.named("reader behind"),
-    series::SLOTS_BEHIND.named("worst slot"),
+    series::SLOTS_BEHIND.named(WORST_SLOT),
     series::WRITTEN,
     series::RECEIVED.named("reader tx/s"),
     series::ROWS.named("reader rows/s"),
@@ -73,6 +75,7 @@ pub fn frame(run: &Snapshot, screen: Screen) -> Vec<String> {
     for consumer in run.consumers.iter().rev() {
         if consumer.id.is_subject() {
             lines.push(subject(consumer));
+            lines.extend(subject_details(consumer));
         }
     }
     lines.push(health(run));
@@ -170,7 +173,8 @@ fn up_or_down(what: &str, is_up: bool) -> (Style, String) {
 
 fn subject(consumer: &ConsumerSnapshot) -> StyledLine {
     let status = &consumer.status;
-    let mut parts = vec![up_or_down(&consumer_label(&consumer.id), status.is_up)];
+    let label = subject_label(&consumer.id, status.subscription.as_ref());
+    let mut parts = vec![up_or_down(&label, status.is_up)];
     let now = status.behind.map_or("unknown".into(), behind);
     parts.push((Bold, format!("behind {now}")));
     let stage = consumer.id.kind.lag_stage();
@@ -181,6 +185,35 @@ fn subject(consumer: &ConsumerSnapshot) -> StyledLine {
         parts.push((Plain, format!("confirms every {}", seconds(interval))));
     }
     with_commas(parts)
+}
+
+/// Returns the indented lines below a subject's own.
+fn subject_details(consumer: &ConsumerSnapshot) -> Vec<StyledLine> {
+    let mut details = Vec::new();
+    if let Some(report) = &consumer.status.subscription {
+        let troubles = sections::troubles(report);
+        if !troubles.is_empty() {
+            details.push((Red, troubles.join(", ")));
+        }
+        if let Some(copy) = sections::running_copy(report) {
+            details.push((Yellow, copy));
+        }
+    }
+    let process = match consumer.id.kind {
+        ConsumerKind::Subscription => ProcessKind::Apply,
+        ConsumerKind::Reader | ConsumerKind::Slot => ProcessKind::Walsender,
+    };
+    if let Some(waits) = &consumer.status.waits
+        && let Some(breakdown) = Breakdown::of_process(waits, process)
+    {
+        let text = format!("{}, sampled so far: {}", breakdown.title, breakdown.brief());
+        details.push((Plain, text));
+    }
+    let mut lines = Vec::new();
+    for (style, text) in details {
+        lines.push(vec![(style, format!("  {text}"))]);
+    }
+    lines
 }
 
 fn health(run: &Snapshot) -> StyledLine {
@@ -229,7 +262,12 @@ fn series_of(run: &Snapshot) -> Vec<&'static Series> {
         Some(subject) if subject.id.kind == ConsumerKind::Slot => &SLOT_CHARTS,
         Some(_) => &SUBSCRIPTION_CHARTS,
     };
-    of_subject.iter().chain(&LABELLED_CHARTS).collect()
+    let mut all: Vec<&Series> = of_subject.iter().chain(&LABELLED_CHARTS).collect();
+    // With no other slot, the worst one would be the subject's again.
+    if other_slots_now(run).next().is_none() {
+        all.retain(|series| series.name != WORST_SLOT);
+    }
+    all
 }
 
 fn charts(run: &Snapshot, columns: usize) -> Vec<StyledLine> {

@@ -4,6 +4,9 @@
 
 mod cells;
 pub mod comparison;
+mod diagnoses;
+#[cfg(test)]
+mod diagnosis_tests;
 pub mod experiment;
 pub mod frame;
 pub mod html;
@@ -14,8 +17,11 @@ mod readers;
 pub mod sections;
 pub mod series;
 mod settings;
+mod subject_facts;
 #[cfg(test)]
 mod subject_tests;
+#[cfg(test)]
+mod subscription_tests;
 pub mod summary;
 pub mod table;
 #[cfg(test)]

@@ -1,9 +1,10 @@
 //! Progress for a log, or for a terminal that cannot show the live view.
 
 use super::cells::behind;
-use super::labels::{Labels, consumer_label, work_after_load};
-use super::sections::event_name;
+use super::labels::{Labels, work_after_load};
+use super::sections::{event_name, running_copy, troubles};
 use super::series::{self, Series};
+use super::subject_facts::{other_slots_now, subject_label};
 use crate::measure::Snapshot;
 use crate::model::units::{figure, grouped, seconds};
 use crate::model::{ConsumerKind, Event};
@@ -63,7 +64,8 @@ impl ProgressLines {
             if !consumer.id.is_subject() {
                 continue;
             }
-            let name = consumer_label(&consumer.id);
+            let subscription = consumer.status.subscription.as_ref();
+            let name = subject_label(&consumer.id, subscription);
             let reading = consumer.status.behind.map_or("unknown".into(), behind);
             let mut part = format!("{name} behind {reading}");
             // The timeline follows only the first subject.
@@ -73,6 +75,10 @@ impl ProgressLines {
                 part += &format!(" (max lag {})", seconds(lag));
             }
             parts.push(part);
+            if let Some(report) = subscription {
+                parts.extend(troubles(report));
+                parts.extend(running_copy(report));
+            }
         }
         parts
     }
@@ -123,13 +129,8 @@ impl ProgressLines {
 /// Leaves out the slots of the subjects, which lead the line.
 fn worst_other_slot(run: &Snapshot) -> Option<(&str, f64)> {
     let mut worst = None;
-    for slot in &run.other_slots {
-        let is_a_subjects = run.consumers.iter().any(|consumer| {
-            let own = consumer.status.slot.as_ref();
-            own.is_some_and(|own| own.name == slot.name)
-        });
-        if !is_a_subjects
-            && let Some(behind) = slot.behind
+    for slot in other_slots_now(run) {
+        if let Some(behind) = slot.behind
             && worst.is_none_or(|(_, seconds)| behind.seconds >= seconds)
         {
             worst = Some((slot.name.as_str(), behind.seconds));

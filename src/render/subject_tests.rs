@@ -17,7 +17,7 @@ const FAR_BEHIND: Option<Behind> = Some(Behind {
     bytes: 1024,
 });
 
-fn timeline() -> Vec<Point> {
+pub(super) fn timeline() -> Vec<Point> {
     vec![Point {
         seconds: 20.0,
         max_lag_seconds: Some(0.001),
@@ -52,7 +52,7 @@ fn judged_snapshot() -> Snapshot {
     run
 }
 
-fn picture(run: &Snapshot) -> String {
+pub(super) fn picture(run: &Snapshot) -> String {
     let screen = Screen {
         width: 80,
         height: 24,
@@ -62,7 +62,7 @@ fn picture(run: &Snapshot) -> String {
 }
 
 #[track_caller]
-fn assert_in_order(text: &str, parts: &[&str]) {
+pub(super) fn assert_in_order(text: &str, parts: &[&str]) {
     let mut rest = text;
     for part in parts {
         let Some((_, after)) = rest.split_once(part) else {

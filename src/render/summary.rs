@@ -1,14 +1,18 @@
 //! Renders the text that a run ends with.
 
+use std::collections::HashSet;
+
 use textwrap::{Options, WordSplitter};
 
+use super::diagnoses::{WorstDiagnoses, title};
 use super::labels::Labels;
 use super::sections;
+use super::subject_facts::waits;
 use super::table::{join_blocks, printable};
 use crate::diagnose::diagnose;
 use crate::model::Verdict;
 use crate::runfile::RunFile;
-use crate::runfile::evidence::evidence;
+use crate::runfile::evidence::{evidence, subjects};
 
 const PARAGRAPH_WIDTH: usize = 79;
 /// The summary lists this many events in a table. The page and the run file have the rest.
@@ -19,8 +23,11 @@ pub fn render(run: &RunFile) -> String {
     if run.capacity.is_some() {
         blocks.push(line("The last step:"));
     }
-    for table in sections::subject_tables(run) {
-        blocks.push(table.text());
+    for subject in subjects(run) {
+        blocks.push(sections::subject_table(run, &subject).text());
+        if let Some(report) = waits(run, &subject.id) {
+            blocks.push(sections::largest_waits(report).text());
+        }
     }
     blocks.push(sections::overview(run).text());
     blocks.push(sections::consumers(run).text());
@@ -66,11 +73,19 @@ fn paragraph(text: &str) -> String {
 
 fn diagnoses(run: &RunFile) -> String {
     let mut text = String::new();
-    for diagnosis in diagnose(&evidence(run)) {
-        let whose = Labels::of(run).diagnosis_of(&diagnosis);
-        text += &line(&format!("diagnosis{whose}: {}", diagnosis.cause));
+    let worst = WorstDiagnoses::of(diagnose(&evidence(run)));
+    let mut remedies = HashSet::new();
+    for diagnosis in &worst.listed {
+        let whose = Labels::of(run).diagnosis_of(diagnosis);
+        text += &line(&format!("diagnosis{whose}: {}", title(run, diagnosis)));
         text += &paragraph(&diagnosis.evidence);
-        text += &paragraph(&diagnosis.remedy);
+        // Episodes of one cause often have the same remedy, which is given once.
+        if remedies.insert((whose, &diagnosis.remedy)) {
+            text += &paragraph(&diagnosis.remedy);
+        }
+    }
+    if let Some(remainder) = worst.remainder() {
+        text += &line(&remainder);
     }
     text
 }

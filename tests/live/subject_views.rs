@@ -13,13 +13,13 @@ use crate::walsoak::{Ended, Walsoak, start};
 const CONFIRM: &str = "SELECT pg_replication_slot_advance('cdc', pg_current_wal_flush_lsn())";
 
 #[track_caller]
-fn assert_in_order(text: &str, parts: &[&str]) {
+pub fn assert_in_order(text: &str, parts: &[&str]) {
     let places: Vec<_> = parts.iter().map(|part| text.find(part)).collect();
     let is_in_order = places[0].is_some() && places.is_sorted();
     assert!(is_in_order, "{parts:?} are at {places:?} in\n{text}");
 }
 
-fn page(ended: &Ended) -> String {
+pub fn page(ended: &Ended) -> String {
     fs::read_to_string(ended.dir.path().join("page.html")).unwrap()
 }
 

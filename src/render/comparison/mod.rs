@@ -3,6 +3,7 @@
 mod differences;
 mod results;
 
+use super::diagnoses::{WorstDiagnoses, title};
 use super::labels::Labels;
 use super::sections::{heading, not_checked, reason_lines};
 use super::table::{TextTable, join_blocks, row};
@@ -68,13 +69,17 @@ impl RunComparison<'_> {
             for thing in not_checked(run) {
                 table.push(row![letter, thing]);
             }
-            for diagnosis in diagnose(&evidence(run)) {
-                let mut text = format!("{}: {}", diagnosis.cause, diagnosis.evidence);
-                let whose = Labels::of(run).diagnosis_of(&diagnosis);
+            let worst = WorstDiagnoses::of(diagnose(&evidence(run)));
+            for diagnosis in &worst.listed {
+                let mut text = format!("{}: {}", title(run, diagnosis), diagnosis.evidence);
+                let whose = Labels::of(run).diagnosis_of(diagnosis);
                 if !whose.is_empty() {
                     text = format!("diagnosis{whose}: {text}");
                 }
                 table.push(row![letter, text]);
+            }
+            if let Some(remainder) = worst.remainder() {
+                table.push(row![letter, remainder]);
             }
         }
         table

@@ -5,11 +5,13 @@ use std::collections::BTreeSet;
 use strum::VariantArray;
 
 use crate::model::units::{figure, seconds};
-use crate::model::{Latencies, Stage};
+use crate::model::{Latencies, ProcessKind, Stage, WaitReport};
 use crate::render::cells::{behind, fractional_size, or_dash, percent};
-use crate::render::labels::{Labels, consumer_label};
+use crate::render::labels::Labels;
 use crate::render::rates::received_per_second;
 use crate::render::readers::{has_several_readers, readers};
+use crate::render::sections::{Breakdown, tables_ready};
+use crate::render::subject_facts::{subject_label, subscription, waits};
 use crate::runfile::RunFile;
 use crate::runfile::evidence::{subjects, waited_share};
 
@@ -27,6 +29,7 @@ pub fn rows(runs: &[&RunFile]) -> Vec<Vec<String>> {
     results.add_text("verdict", |run| Some(run.verdict.to_string()));
     results.add_numbers("capacity/s", figure, |run| run.capacity.as_ref()?.rate);
     results.add_subject();
+    results.add_subscription();
     results.add_rates();
     results.add_reader();
     results.add_stages();
@@ -44,7 +47,7 @@ struct ResultRows<'a> {
 impl ResultRows<'_> {
     fn add_subject(&mut self) {
         self.add_text("subject", |run| {
-            Some(consumer_label(&subjects(run).first()?.id))
+            Some(subject_label(&subjects(run).first()?.id, subscription(run)))
         });
         for &(name, quantile) in LAG_QUANTILES {
             self.add_numbers(&format!("subject lag {name}"), seconds, |run| {
@@ -53,6 +56,22 @@ impl ResultRows<'_> {
         }
         self.add_text("subject peak behind", |run| {
             subjects(run).first()?.peak_behind.map(behind)
+        });
+    }
+
+    fn add_subscription(&mut self) {
+        self.add_numbers("apply errors", figure, |run| {
+            Some(subscription(run)?.errors.as_ref()?.apply as f64)
+        });
+        self.add_text("subscribed tables", |run| tables_ready(subscription(run)?));
+        self.add_text("apply worker, sampled", |run| {
+            Some(Breakdown::of_process(subject_waits(run)?, ProcessKind::Apply)?.largest())
+        });
+        self.add_text("apply by table, sampled", |run| {
+            Some(Breakdown::of_tables(subject_waits(run)?)?.largest())
+        });
+        self.add_text("walsender, sampled", |run| {
+            Some(Breakdown::of_process(subject_waits(run)?, ProcessKind::Walsender)?.largest())
         });
     }
 
@@ -174,6 +193,10 @@ impl ResultRows<'_> {
         }
         self.rows.push(row);
     }
+}
+
+fn subject_waits(run: &RunFile) -> Option<&WaitReport> {
+    waits(run, &subjects(run).first()?.id)
 }
 
 fn lag_p99(latencies: &Latencies) -> Option<f64> {

@@ -88,6 +88,8 @@ pub struct LineChart<'a> {
     /// The colour of a line follows from its index here.
     pub lines: &'a [Line],
     pub bands: &'a [Band],
+    /// These are shaded in another colour than the `bands`, and are named inside the chart.
+    pub episodes: &'a [Band],
 }
 
 impl LineChart<'_> {
@@ -105,6 +107,7 @@ impl LineChart<'_> {
         }
         let content = html! {
             (self.draw_bands())
+            (self.draw_episodes())
             (self.draw_y_axis())
             // The first line is drawn last, so that it lies on top.
             @for (line, color) in visible.iter().rev() {
@@ -135,17 +138,45 @@ impl LineChart<'_> {
         LINE_AREA.y(self.y_axis.place(value))
     }
 
+    fn shade(&self, band: &Band, class: &str) -> Markup {
+        let left = self.x(band.from);
+        let width = (self.x(band.to) - left).max(4.0);
+        html! {
+            rect.(class) x=(left) y=(TOP_MARGIN) width=(width) height=(LINE_AREA.height) {
+                title { (printable(&band.detail)) }
+            }
+        }
+    }
+
     fn draw_bands(&self) -> Markup {
         html! {
             @for band in self.bands {
-                @let left = self.x(band.from);
-                @let width = (self.x(band.to) - left).max(4.0);
-                rect.fault x=(left) y=(TOP_MARGIN) width=(width) height=(LINE_AREA.height) {
-                    title { (printable(&band.detail)) }
-                }
+                (self.shade(band, "fault"))
                 @if self.bands.len() <= NAMED_BANDS {
-                    text x=(left) y=(TOP_MARGIN - 4.0) { (printable(&band.name)) }
+                    text x=(self.x(band.from)) y=(TOP_MARGIN - 4.0) { (printable(&band.name)) }
                 }
+            }
+        }
+    }
+
+    /// An episode whose name would run into an earlier one is named only when pointed at.
+    fn draw_episodes(&self) -> Markup {
+        let mut names = Vec::new();
+        let mut free_from = 0.0;
+        for episode in self.episodes {
+            let width = CHARACTER_WIDTH * episode.name.len() as f64;
+            let left = (self.x(episode.from) + 3.0).min(WIDTH - width);
+            if left >= free_from {
+                names.push((left, &episode.name));
+                free_from = left + width;
+            }
+        }
+        html! {
+            @for episode in self.episodes {
+                (self.shade(episode, "episode"))
+            }
+            @for (left, name) in names {
+                text x=(left) y=(LINE_AREA.y(0.0) - 5.0) { (printable(name)) }
             }
         }
     }

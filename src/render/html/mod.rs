@@ -8,6 +8,7 @@ mod page;
 mod plots;
 mod run;
 mod subject;
+mod waits;
 
 pub use comparison::comparison_page;
 pub use page::page;

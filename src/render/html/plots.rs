@@ -55,6 +55,18 @@ pub struct TimeCharts {
 
 impl TimeCharts {
     pub fn draw(&self, title: &str, note: &str, quantity: Quantity, lines: &[Line]) -> Markup {
+        self.draw_with_episodes(title, note, quantity, lines, &[])
+    }
+
+    /// The episodes must be in the order of their starts.
+    pub fn draw_with_episodes(
+        &self,
+        title: &str,
+        note: &str,
+        quantity: Quantity,
+        lines: &[Line],
+        episodes: &[Band],
+    ) -> Markup {
         let chart = LineChart {
             title,
             note,
@@ -62,6 +74,7 @@ impl TimeCharts {
             y_axis: &quantity.axis_for(lines),
             lines,
             bands: &self.faults,
+            episodes,
         };
         chart.draw()
     }
@@ -121,6 +134,7 @@ pub fn percentiles(title: &str, curves: &[Line]) -> Markup {
         y_axis: &Quantity::Latency.axis_for(curves),
         lines: curves,
         bands: &[],
+        episodes: &[],
     };
     chart.draw()
 }
@@ -183,6 +197,7 @@ pub fn capacity(capacity: &CapacityReport, limit_seconds: Option<f64>, labels: L
         y_axis: &Quantity::Latency.axis_for(&lines),
         lines: &lines,
         bands: &failures,
+        episodes: &[],
     };
     chart.draw()
 }

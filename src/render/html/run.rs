@@ -8,14 +8,17 @@ use super::chart::Line;
 use super::page::page;
 use super::plots::{self, Quantity, TimeCharts};
 use super::subject;
-use crate::diagnose::diagnose;
+use crate::diagnose::{Diagnosis, diagnose};
 use crate::model::units::grouped;
 use crate::model::{CapacityReport, Stage};
-use crate::render::labels::{Labels, consumer_label};
+use crate::render::cells::counted;
+use crate::render::diagnoses::{WorstDiagnoses, title};
+use crate::render::labels::Labels;
 use crate::render::readers::{has_several_readers, readers};
 use crate::render::sections;
 use crate::render::series::{self, Series};
 use crate::render::settings::{flat_settings, is_server_setting};
+use crate::render::subject_facts::{other_slots, subject_label, subscription};
 use crate::render::table::{TextTable, printable};
 use crate::runfile::RunFile;
 use crate::runfile::evidence::{ConfigView, evidence, subjects};
@@ -66,6 +69,8 @@ pub fn run_page(run: &RunFile) -> String {
 }
 
 fn explanation(run: &RunFile) -> Markup {
+    let worst = WorstDiagnoses::of(diagnose(&evidence(run)));
+    let more = counted(worst.left_out.len() as u64, "more episode");
     html! {
         @for reason in sections::reason_lines(run) {
             p.(run.verdict) { (printable(reason)) }
@@ -73,12 +78,19 @@ fn explanation(run: &RunFile) -> Markup {
         @for remark in sections::remarks(run) {
             p { (printable(&remark)) }
         }
-        @for diagnosis in diagnose(&evidence(run)) {
-            @let whose = Labels::of(run).diagnosis_of(&diagnosis);
+        (diagnoses(run, &worst.listed))
+        (folded(&more, diagnoses(run, &worst.left_out)))
+    }
+}
+
+fn diagnoses(run: &RunFile, diagnoses: &[Diagnosis]) -> Markup {
+    html! {
+        @for diagnosis in diagnoses {
+            @let whose = Labels::of(run).diagnosis_of(diagnosis);
             div.diagnosis {
-                h2 { "Diagnosis" (printable(&whose)) ": " (diagnosis.cause) }
+                h2 { "Diagnosis" (printable(&whose)) ": " (title(run, diagnosis)) }
                 p { (printable(&diagnosis.evidence)) }
-                p.note { (diagnosis.remedy) }
+                p.note { (printable(&diagnosis.remedy)) }
             }
         }
     }
@@ -102,15 +114,20 @@ fn time_lines(run: &RunFile, all_series: &[Series]) -> Vec<Line> {
 
 fn lag_over_time(run: &RunFile, charts: &TimeCharts) -> Markup {
     let labels = Labels::of(run);
-    let lines = [
+    let mut lines = vec![
         plots::time_line(&labels.reader("worst lag"), run, &series::LAG),
         plots::time_line(&labels.reader("behind"), run, &series::BEHIND),
-        plots::time_line("slots behind", run, &series::SLOTS_BEHIND),
     ];
-    let title = if labels.has_subject {
+    // With no other slot, the worst one would be the subject's again.
+    if !labels.has_subject || other_slots(run).next().is_some() {
+        lines.push(plots::time_line("slots behind", run, &series::SLOTS_BEHIND));
+    }
+    let title = if !labels.has_subject {
+        "Lag over time"
+    } else if run.total.stream.is_some() {
         "walsoak's reader, and the worst of all other slots"
     } else {
-        "Lag over time"
+        "The worst of all slots"
     };
     let note = "Each point is the worst of its stretch. Lag has no sample while nothing arrives, \
                 and behind then keeps climbing. Injected faults are shaded.";
@@ -141,7 +158,7 @@ fn percentiles_of_stages(run: &RunFile) -> Markup {
     let mut curves = Vec::new();
     for subject in subjects(run) {
         curves.push(plots::percentile_curve(
-            &consumer_label(&subject.id),
+            &subject_label(&subject.id, subscription(run)),
             subject.lag,
         ));
     }

@@ -2,17 +2,20 @@
 
 use maud::{Markup, html};
 
-use super::blocks::card;
-use super::chart::Line;
+use super::blocks::{card, folded};
+use super::chart::{Band, Line};
 use super::plots::{self, Quantity, TimeCharts};
-use crate::diagnose::Subject;
-use crate::model::units::seconds;
+use super::waits::waits;
+use crate::diagnose::{Subject, diagnose};
+use crate::model::SubscriptionReport;
+use crate::model::units::{grouped, seconds};
 use crate::render::cells::behind;
-use crate::render::labels::consumer_label;
+use crate::render::diagnoses::title;
+use crate::render::subject_facts::{self, subject_label, subscription};
 use crate::render::table::printable;
 use crate::render::{sections, series};
 use crate::runfile::RunFile;
-use crate::runfile::evidence::subjects;
+use crate::runfile::evidence::{evidence, subjects};
 
 /// Shows the few figures that matter most, in large type.
 pub fn headlines(run: &RunFile) -> Markup {
@@ -21,7 +24,7 @@ pub fn headlines(run: &RunFile) -> Markup {
             div.tiles {
                 @for (name, value) in figures(&subject) {
                     div {
-                        span.note { (printable(&consumer_label(&subject.id))) ": " (name) }
+                        span.note { (printable(&subject_label(&subject.id, subscription(run)))) ": " (name) }
                         b { (value) }
                     }
                 }
@@ -50,19 +53,79 @@ pub fn details(run: &RunFile, charts: &TimeCharts) -> Markup {
     let Some(subject) = subjects(run).into_iter().next() else {
         return Markup::default();
     };
-    let title = printable(&format!("Lag of {} over time", subject.id));
-    let note = "Each point is the worst of its stretch. Lag has no sample while its position \
-                stands still, and behind then keeps climbing. Injected faults are shaded.";
+    html! {
+        (card("", over_time(run, &subject, charts)))
+        @for subject in subjects(run) {
+            (card("", sections::subject_table(run, &subject)))
+            @if let Some(report) = subject_facts::waits(run, &subject.id) {
+                (card(&format!("Where the time of {} went", name(run, &subject)), waits(report)))
+            }
+        }
+        @if let Some(report) = subscription(run) {
+            (card("", subscribed_tables(report)))
+        }
+    }
+}
+
+/// Returns a subject's name as a sentence has it.
+fn name(run: &RunFile, subject: &Subject<'_>) -> String {
+    match subscription(run) {
+        Some(report) if report.existing => printable(&subject_label(&subject.id, Some(report))),
+        _ => printable(&subject.id.to_string()),
+    }
+}
+
+fn over_time(run: &RunFile, subject: &Subject<'_>, charts: &TimeCharts) -> Markup {
+    let title = format!("Lag of {} over time", name(run, subject));
+    let mut note = String::from("Each point is the worst of its stretch.");
+    if subject.lag.is_some() {
+        note +=
+            " Lag has no sample while its position stands still, and behind then keeps climbing.";
+    }
+    let episodes = episodes(run, subject);
+    if !episodes.is_empty() {
+        note += " Each episode that has a diagnosis is shaded orange.";
+    }
+    if !charts.faults.is_empty() {
+        note += " Injected faults are shaded red.";
+    }
     let lines = [
         plots::time_line("worst lag", run, &series::SUBJECT_LAG),
         behind_line("behind", run),
     ];
-    html! {
-        (card("", charts.draw(&title, note, Quantity::Latency, &lines)))
-        @for table in sections::subject_tables(run) {
-            (card("", table))
+    charts.draw_with_episodes(&title, &note, Quantity::Latency, &lines, &episodes)
+}
+
+fn episodes(run: &RunFile, subject: &Subject<'_>) -> Vec<Band> {
+    let mut bands = Vec::new();
+    for diagnosis in diagnose(&evidence(run)) {
+        if diagnosis.consumer == subject.id
+            && let Some(during) = &diagnosis.during
+        {
+            bands.push(Band {
+                from: during.start,
+                to: during.end,
+                name: diagnosis.cause.keyword().into(),
+                detail: format!("{}: {}", title(run, &diagnosis), diagnosis.evidence),
+            });
         }
     }
+    bands.sort_by(|a, b| a.from.total_cmp(&b.from));
+    bands
+}
+
+fn subscribed_tables(report: &SubscriptionReport) -> Markup {
+    let listed = report.tables.len() as u64;
+    let title = if listed < report.table_count() {
+        let all = grouped(report.table_count());
+        format!(
+            "The state of {} of the {all} published tables",
+            grouped(listed)
+        )
+    } else {
+        "The state of each published table".into()
+    };
+    folded(&title, sections::subscribed_tables(report))
 }
 
 /// Returns how far the first subject was behind over time.

@@ -6,6 +6,7 @@ use crate::render::cells::{
     behind, behind_with_bytes, fractional_size, or_dash, quantile_or_dash, size,
 };
 use crate::render::readers::has_several_readers;
+use crate::render::subject_facts::other_slots;
 use crate::render::table::{TextTable, row};
 use crate::runfile::RunFile;
 
@@ -66,7 +67,7 @@ pub fn slots(run: &RunFile) -> TextTable {
         "catch-up"
     ];
     let mut table = TextTable::new("llrrrrrrr", header, []);
-    for slot in &run.slots {
+    for slot in other_slots(run) {
         table.push(row![
             slot.name,
             slot.state,

@@ -8,6 +8,8 @@ mod latency;
 mod overview;
 mod sentences;
 mod subject;
+mod subscription;
+mod waits;
 
 pub use super::cells::or_dash;
 pub use capacity::{capacity_answer, capacity_steps, steps_by_rate};
@@ -17,4 +19,6 @@ pub use events::{event_name, events, faults, server_changes};
 pub use latency::{loads, stages, subscriber_first};
 pub use overview::overview;
 pub use sentences::{heading, not_checked, reason_lines, remarks};
-pub use subject::subject_tables;
+pub use subject::subject_table;
+pub use subscription::{running_copy, subscribed_tables, tables_ready, troubles};
+pub use waits::{Breakdown, TimePart, breakdowns, largest_waits};

@@ -1,35 +1,58 @@
 //! These lines say how a consumer that the user named has done. Every view puts them first.
 
+use super::subscription::{add_state, has_errors_row};
 use crate::diagnose::Subject;
 use crate::model::units::{grouped, seconds};
-use crate::model::{ConsumerKind, FeedbackReport, Latency, Phase};
-use crate::render::cells::{behind, behind_with_bytes};
+use crate::model::{ConsumerId, ConsumerKind, FeedbackReport, Latency, Phase, SlotReport};
+use crate::render::cells::{behind, behind_with_bytes, counted, size};
 use crate::render::labels::consumer_label;
+use crate::render::subject_facts::{is_of_subject, subject_label};
 use crate::render::table::{TextTable, row};
-use crate::runfile::evidence::subjects;
 use crate::runfile::{RunFile, SubscriberSection};
 
 /// A shorter wait for a subject after the load is not worth a line.
 const LONG_DRAIN_SECONDS: f64 = 1.0;
 
-/// Returns a table for each subject.
-pub fn subject_tables(run: &RunFile) -> Vec<TextTable> {
-    let mut tables = Vec::new();
-    for subject in subjects(run) {
-        let mut table = TextTable::new("ll", Vec::new(), []);
-        match &run.subscriber {
-            Some(subscriber) if subject.id.kind == ConsumerKind::Subscription => {
-                add_subscription(&mut table, &subject, subscriber);
-            }
-            _ => add_slot(&mut table, &subject),
+pub fn subject_table(run: &RunFile, subject: &Subject<'_>) -> TextTable {
+    let mut table = TextTable::new("ll", Vec::new(), []);
+    match &run.subscriber {
+        Some(subscriber) if subject.id.kind == ConsumerKind::Subscription => {
+            add_subscription(&mut table, subject, subscriber);
         }
-        if let Some(waited) = drain_seconds(run, &subject) {
-            let text = format!("waited {} for it after the load", seconds(waited));
-            table.push(row!["drain", text]);
-        }
-        tables.push(table);
+        _ => add_slot(&mut table, subject),
     }
-    tables
+    if let Some(slot) = subject.slot
+        && is_of_subject(run, slot)
+    {
+        table.push(row!["its slot", own_slot(slot, &subject.id)]);
+    }
+    if let Some(waited) = drain_seconds(run, subject) {
+        let text = format!("waited {} for it after the load", seconds(waited));
+        table.push(row!["drain", text]);
+    }
+    table
+}
+
+/// A subject's slot is not among the other slots, so this has what their table would say of it.
+fn own_slot(slot: &SlotReport, id: &ConsumerId) -> String {
+    let mut text = format!("retained at most {} of WAL", size(slot.peak_retained_bytes));
+    if id.kind == ConsumerKind::Subscription {
+        text = format!("{} is {}, and {text}", slot.name, slot.state);
+    }
+    for (bytes, verb) in [
+        (slot.decoding.spill_bytes, "spilled"),
+        (slot.decoding.stream_bytes, "streamed"),
+    ] {
+        if bytes > 0 {
+            text += &format!("; {} {verb}", size(bytes));
+        }
+    }
+    if let Some(left) = slot.catch_up_seconds
+        && left >= LONG_DRAIN_SECONDS
+    {
+        text += &format!("; it should catch up in {}", seconds(left));
+    }
+    text
 }
 
 fn add_slot(table: &mut TextTable, subject: &Subject<'_>) {
@@ -55,6 +78,7 @@ fn add_slot(table: &mut TextTable, subject: &Subject<'_>) {
 }
 
 fn add_subscription(table: &mut TextTable, subject: &Subject<'_>, subscriber: &SubscriberSection) {
+    let report = subscriber.subscription.as_ref();
     let about = format!(
         "PostgreSQL {} at {}, streaming {}, polled every {}",
         subscriber.server.version,
@@ -62,28 +86,34 @@ fn add_subscription(table: &mut TextTable, subject: &Subject<'_>, subscriber: &S
         subscriber.streaming,
         seconds(subscriber.resolution_seconds)
     );
-    table.push(row![consumer_label(&subject.id), about]);
+    table.push(row![subject_label(&subject.id, report), about]);
     if let Some(lag) = subject.lag {
         table.push(row!["visible after", percentiles(lag)]);
     }
-    table.push(row!["applied", applied(subscriber)]);
+    let applied = applied(subscriber);
+    if !applied.is_empty() {
+        table.push(row!["applied", applied]);
+    }
+    if let Some(report) = report {
+        add_state(table, report, &subscriber.server);
+    }
 }
 
 fn percentiles(lag: &Latency) -> String {
     format!(
-        "p50 {}, p99 {}, max {}, of {} commits",
+        "p50 {}, p99 {}, max {}, of {}",
         seconds(lag.quantile(0.5)),
         seconds(lag.quantile(0.99)),
         seconds(lag.max()),
-        grouped(lag.count())
+        counted(lag.count(), "commit")
     )
 }
 
 fn feedback(report: FeedbackReport) -> String {
-    let count = grouped(report.confirmations);
+    let count = counted(report.confirmations, "confirmation");
     match report.interval_seconds {
-        Some(interval) => format!("{count} confirmations, one every {}", seconds(interval)),
-        None => format!("{count} confirmation(s), too few to know their interval"),
+        Some(interval) => format!("{count}, one every {}", seconds(interval)),
+        None => format!("{count}, too few to know the interval"),
     }
 }
 
@@ -92,8 +122,16 @@ fn applied(subscriber: &SubscriberSection) -> String {
     if let Some(peak) = subscriber.peak_behind {
         parts.push(format!("peak behind {}", behind(peak)));
     }
-    if let Some(errors) = subscriber.apply_errors {
-        parts.push(format!("{} errors", grouped(errors)));
+    let report = subscriber.subscription.as_ref();
+    if let Some(last) = subscriber.behind
+        && report.is_some_and(|report| report.existing)
+    {
+        parts.push(format!("{} at the end", behind(last)));
+    }
+    if let Some(errors) = subscriber.apply_errors
+        && !report.is_some_and(has_errors_row)
+    {
+        parts.push(counted(errors, "error"));
     }
     if let Some(compared) = &subscriber.compared {
         if compared.differences.is_empty() {
