@@ -8,9 +8,11 @@ use parking_lot::Mutex;
 
 use crate::Lsn;
 use crate::measure::Delivery;
-use crate::model::{Stage, Work};
+use crate::model::{Stage, Traffic, Work};
 
 const MAX_ENTRIES: usize = 1 << 16;
+/// The oldest entries are not merged, so that a transaction that is stuck can be named.
+const UNMERGED_ENTRIES: usize = 1024;
 
 pub type SharedBacklog = Arc<Mutex<Backlog>>;
 
@@ -42,10 +44,12 @@ impl Unapplied {
 pub struct Backlog {
     /// These are in commit order.
     entries: VecDeque<Unapplied>,
+    traffic: Traffic,
 }
 
 impl Backlog {
     pub fn push(&mut self, commit: Unapplied) {
+        self.traffic.arrive(&commit.work);
         self.entries.push_back(commit);
         if self.entries.len() >= MAX_ENTRIES {
             self.merge();
@@ -59,7 +63,7 @@ impl Backlog {
         // Only commits of the same load, on the same side of the warm-up, can share an entry.
         let mut open: HashMap<(Option<usize>, bool), Unapplied> = HashMap::new();
         let mut merged = Vec::new();
-        for mut entry in self.entries.drain(..) {
+        for mut entry in self.entries.drain(UNMERGED_ENTRIES..) {
             let key = (entry.load, entry.in_warmup);
             if let Some(mut earlier) = open.remove(&key) {
                 if earlier.commits + entry.commits <= share {
@@ -79,7 +83,24 @@ impl Backlog {
     }
 
     pub fn pop_applied(&mut self, applied: Lsn) -> Option<Unapplied> {
-        self.entries.pop_front_if(|entry| entry.end_lsn <= applied)
+        let entry = self
+            .entries
+            .pop_front_if(|entry| entry.end_lsn <= applied)?;
+        self.traffic.finish(&entry.work);
+        Some(entry)
+    }
+
+    /// Returns the entries that end at `position` or after it.
+    pub fn from(&self, position: Lsn) -> impl Iterator<Item = &Unapplied> {
+        let first = self
+            .entries
+            .partition_point(|entry| entry.end_lsn < position);
+        self.entries.range(first..)
+    }
+
+    /// Returns what has come and gone since the last call.
+    pub fn take_traffic(&mut self) -> Traffic {
+        std::mem::take(&mut self.traffic)
     }
 
     pub fn is_empty(&self) -> bool {

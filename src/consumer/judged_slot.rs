@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::Consumer;
 use super::backlog::SharedBacklog;
+use super::sampler::{Sampler, SamplingTarget};
 use crate::actor::{ActorContext, wait_until};
 use crate::measure::{ConsumerStatus, Delivery, decodable};
 use crate::model::names::some_of;
@@ -19,7 +20,7 @@ use crate::{Error, Lsn};
 /// Consumers give feedback every ten seconds by default (`wal_receiver_status_interval`).
 const FEEDBACK_WAIT: Duration = Duration::from_secs(11);
 
-/// It needs no thread, because the monitor polls every slot.
+/// The monitor polls every slot, so its only thread is the sampler's.
 pub struct JudgedSlot {
     name: String,
     limits: Limits,
@@ -30,6 +31,7 @@ pub struct JudgedSlot {
     /// The commits that our reader has seen and the slot has yet to confirm.
     backlog: SharedBacklog,
     tally: Mutex<Delivery>,
+    sampler: Sampler,
 }
 
 impl JudgedSlot {
@@ -53,6 +55,7 @@ impl JudgedSlot {
             has_workload: plan.has_workload(),
             backlog,
             tally: Mutex::default(),
+            sampler: Sampler::new(plan, context),
         }
     }
 
@@ -192,7 +195,12 @@ impl Consumer for JudgedSlot {
             let confirmed = wait_until(|| !self.is_older_than_first_poll());
             let _ = tokio::time::timeout(FEEDBACK_WAIT, confirmed).await;
         }
-        Ok(())
+        let target = SamplingTarget {
+            slot: self.name.clone(),
+            backlog: self.backlog.clone(),
+            subscription: None,
+        };
+        self.sampler.start(target).await
     }
 
     fn position(&self) -> Lsn {
@@ -214,6 +222,7 @@ impl Consumer for JudgedSlot {
             slot: Some(slot.report.clone()),
             feedback: Some(slot.feedback.report()),
             waited_for_standby: slot.waited_for_standby.clone(),
+            waits: self.sampler.report(),
             ..ConsumerStatus::default()
         };
         if observed.publisher_is_up(now) {
@@ -244,5 +253,9 @@ impl Consumer for JudgedSlot {
             self.object(SlotProblem::Unconfirmed { commits });
         }
         self.raise_doubts().await;
+    }
+
+    fn threads_have_ended(&self) -> bool {
+        self.sampler.threads_have_ended()
     }
 }

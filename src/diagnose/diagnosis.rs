@@ -27,7 +27,7 @@ pub enum Cause {
     AsynchronousCommit,
     #[strum(to_string = "too few samples")]
     FewSamples,
-    #[strum(to_string = "an absent standby")]
+    #[strum(to_string = "a standby")]
     StandbyWait,
     #[strum(to_string = "its feedback interval")]
     FeedbackInterval,
@@ -37,6 +37,32 @@ pub enum Cause {
     ApplyError,
     #[strum(to_string = "the consumer's side")]
     Consumer,
+    #[strum(to_string = "a lock")]
+    Lock,
+    #[strum(to_string = "a table without a usable index")]
+    NoIndex,
+    #[strum(to_string = "a slow trigger")]
+    Trigger,
+    #[strum(to_string = "a conflict")]
+    Conflict,
+    #[strum(to_string = "the initial copy")]
+    InitialCopy,
+    #[strum(to_string = "the subscription is disabled")]
+    Disabled,
+    #[strum(to_string = "the subscriber's storage")]
+    SubscriberIo,
+    #[strum(to_string = "the apply worker is busy")]
+    ApplyCpu,
+    #[strum(to_string = "spilling to disk")]
+    Spill,
+    #[strum(to_string = "WAL that is not published")]
+    UnpublishedWal,
+    #[strum(to_string = "the walsender is busy")]
+    WalsenderCpu,
+    #[strum(to_string = "an open transaction")]
+    OpenTransaction,
+    #[strum(to_string = "an earlier backlog")]
+    EarlierBacklog,
 }
 
 impl Cause {
@@ -57,6 +83,19 @@ impl Cause {
             Cause::Disconnected => "disconnected",
             Cause::ApplyError => "apply_error",
             Cause::Consumer => "consumer",
+            Cause::Lock => "lock",
+            Cause::NoIndex => "no_index",
+            Cause::Trigger => "trigger",
+            Cause::Conflict => "conflict",
+            Cause::InitialCopy => "initial_copy",
+            Cause::Disabled => "disabled",
+            Cause::SubscriberIo => "subscriber_io",
+            Cause::ApplyCpu => "apply_cpu",
+            Cause::Spill => "spill",
+            Cause::UnpublishedWal => "unpublished_wal",
+            Cause::WalsenderCpu => "walsender_cpu",
+            Cause::OpenTransaction => "open_transaction",
+            Cause::EarlierBacklog => "earlier_backlog",
         }
     }
 }

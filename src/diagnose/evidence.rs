@@ -3,7 +3,7 @@
 use crate::model::units::Span;
 use crate::model::{
     Behind, ConsumerId, Event, FeedbackReport, Latencies, Latency, Point, SlotReport,
-    TransactionsReport,
+    SubscriptionReport, TransactionsReport, WaitReport,
 };
 
 /// What a run knows of its subjects, and of its first reader.
@@ -51,6 +51,9 @@ pub struct Subject<'a> {
     /// The absent standbys for which its walsender was seen to wait.
     pub waited_for_standby: Option<&'a str>,
     pub apply_errors: Option<u64>,
+    pub subscription: Option<&'a SubscriptionReport>,
+    /// This is absent in a file from before its processes were sampled.
+    pub waits: Option<&'a WaitReport>,
 }
 
 impl Subject<'_> {
@@ -65,6 +68,8 @@ impl Subject<'_> {
             feedback: None,
             waited_for_standby: None,
             apply_errors: None,
+            subscription: None,
+            waits: None,
         }
     }
 }

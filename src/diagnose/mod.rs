@@ -5,6 +5,7 @@
 //! server and the network are blamed only for time in which the reader was waiting for data.
 
 mod diagnosis;
+mod episode;
 mod evidence;
 mod stretch;
 mod subject;
@@ -20,6 +21,8 @@ pub use evidence::{CommitMode, Evidence, LoadEvidence, Subject};
 
 use stretch::Stretch;
 
+use crate::model::Stage;
+
 /// Returns the diagnoses of the subjects, and then those of the reader. A healthy run has none.
 pub fn diagnose(evidence: &Evidence<'_>) -> Vec<Diagnosis> {
     let mut diagnoses = Vec::new();
@@ -27,9 +30,34 @@ pub fn diagnose(evidence: &Evidence<'_>) -> Vec<Diagnosis> {
         diagnoses.extend(subject::diagnose(evidence, subject));
     }
     diagnoses.extend(whole_run::stream_never_back(evidence));
-    diagnoses.extend(diagnose_reader(evidence));
-    diagnoses.extend(whole_run::few_samples(evidence));
+    if evidence
+        .subjects
+        .iter()
+        .all(|subject| subject.waits.is_none())
+    {
+        diagnoses.extend(diagnose_reader(evidence));
+        diagnoses.extend(whole_run::few_samples(evidence));
+        return diagnoses;
+    }
+    // Beside a subject that was sampled, what merely delayed our reader would be taken for its cause.
+    for diagnosis in diagnose_reader(evidence) {
+        if reader_exceeds_its_limit(evidence)
+            || matches!(diagnosis.cause, Cause::StreamDown | Cause::ReaderHeldBack)
+        {
+            diagnoses.push(diagnosis);
+        }
+    }
     diagnoses
+}
+
+fn reader_exceeds_its_limit(evidence: &Evidence<'_>) -> bool {
+    match (
+        evidence.latencies.get(&Stage::Lag),
+        evidence.max_p99_lag_seconds,
+    ) {
+        (Some(lag), Some(limit)) => lag.quantile(0.99) > limit,
+        _ => false,
+    }
 }
 
 /// Returns the diagnoses of the reader's worst lag, and then those of its steady lag.

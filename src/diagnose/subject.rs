@@ -6,10 +6,14 @@
 use std::ops::Range;
 
 use super::diagnosis::{Cause, Diagnosis};
+use super::episode;
 use super::evidence::{Evidence, Subject};
 use super::worst_lag::SPIKE_SECONDS;
 use crate::model::units::{Size, grouped, seconds};
 use crate::model::{ConsumerKind, EventKind, Latency, Point, SlotState};
+
+/// A consumer that confirms more often than this looks healthy, unless a limit says otherwise.
+const NOTABLE_FEEDBACK_SECONDS: f64 = 3.0;
 
 /// A figure of the subject that needs an explanation.
 struct ExceededLimit {
@@ -21,19 +25,43 @@ struct ExceededLimit {
     flag: Option<&'static str>,
 }
 
-/// Returns the first diagnosis that applies.
-pub fn diagnose(evidence: &Evidence<'_>, subject: &Subject<'_>) -> Option<Diagnosis> {
-    if let Some(diagnosis) = standby_wait(subject).or_else(|| apply_error(subject)) {
-        return Some(diagnosis);
-    }
+/// Returns what the subject's episodes show and, where they show nothing, what its figures do.
+pub fn diagnose(evidence: &Evidence<'_>, subject: &Subject<'_>) -> Vec<Diagnosis> {
     let excesses = excesses(evidence, subject);
-    // The verdict says what became of a lost slot, and its figures then mean little.
-    if excesses.is_empty() || may_have_lost_its_slot(evidence, subject) {
-        return None;
+    let exceeds_a_limit = excesses.iter().any(|excess| excess.flag.is_some());
+    let mut diagnoses = episode::diagnose(evidence, subject, exceeds_a_limit);
+    let has = |cause: Cause| diagnoses.iter().any(|found| found.cause == cause);
+
+    // The monitor knows of an absent standby even where the walsender's wait is hidden.
+    if let Some(diagnosis) = standby_wait(subject)
+        && !has(Cause::StandbyWait)
+    {
+        return vec![diagnosis];
     }
-    feedback_interval(subject, &excesses)
-        .or_else(|| disconnected(subject))
-        .or_else(|| consumers_side(evidence, subject))
+    // An error can pass too quickly to make an episode. A lost publisher counts as one too.
+    if let Some(diagnosis) = apply_error(subject)
+        && ![Cause::ApplyError, Cause::Conflict, Cause::Server]
+            .into_iter()
+            .any(has)
+    {
+        diagnoses.push(diagnosis);
+    }
+    // The verdict says what became of a lost slot, and its figures then mean little.
+    if !diagnoses.is_empty() || excesses.is_empty() || may_have_lost_its_slot(evidence, subject) {
+        return diagnoses;
+    }
+    match feedback_interval(subject, &excesses) {
+        Some(diagnosis)
+            if exceeds_a_limit || worst_seconds(subject) >= NOTABLE_FEEDBACK_SECONDS =>
+        {
+            diagnoses.push(diagnosis)
+        }
+        Some(_) => {}
+        None => {
+            diagnoses.extend(disconnected(subject).or_else(|| consumers_side(evidence, subject)))
+        }
+    }
+    diagnoses
 }
 
 fn of_whole_run(subject: &Subject<'_>, cause: Cause, evidence: String, remedy: &str) -> Diagnosis {
@@ -102,9 +130,13 @@ fn standby_wait(subject: &Subject<'_>) -> Option<Diagnosis> {
          The publisher sends it nothing meanwhile, which is not the consumer's fault.",
         subject.waited_for_standby?
     );
-    let remedy = "Bring the standby back, or take its slot out of synchronized_standby_slots on \
-                  the publisher. Without it, this consumer may not survive a failover.";
-    Some(of_whole_run(subject, Cause::StandbyWait, evidence, remedy))
+
+    Some(of_whole_run(
+        subject,
+        Cause::StandbyWait,
+        evidence,
+        episode::STANDBY_REMEDY,
+    ))
 }
 
 fn apply_error(subject: &Subject<'_>) -> Option<Diagnosis> {

@@ -13,6 +13,7 @@ mod feedback;
 mod observed;
 mod positions;
 mod rates;
+pub mod sampling;
 mod slot_changes;
 mod slots;
 mod snapshot;

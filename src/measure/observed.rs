@@ -153,6 +153,17 @@ impl Observed {
             .map_or(Lsn::ZERO, |(position, _)| position)
     }
 
+    /// Returns how far all our readers have come, if there are any.
+    pub fn readers_position(&self) -> Option<Lsn> {
+        let mut lowest = None;
+        for consumer in &self.consumers {
+            if let Some((position, PositionSource::Direct)) = consumer.latest {
+                lowest = Some(position.min(lowest.unwrap_or(position)));
+            }
+        }
+        lowest
+    }
+
     /// Returns how far behind a consumer is, unless that is unknown, and raises its peak to that.
     pub fn update_behind(&mut self, id: PositionId, now: Instant) -> Option<Behind> {
         let (position, source) = self.consumers[id.0].latest?;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
+use super::episode::{Episode, HeldWal};
 use super::keyword::serde_as_keyword;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +18,12 @@ pub struct WaitReport {
     /// The seconds in which a worker on the subscriber worked on a table, or waited for it. Tables
     /// beyond the first hundred are summed under `(other)`.
     pub by_table: BTreeMap<String, f64>,
+    /// The worst episodes of lag, in the order of their times.
+    pub episodes: Vec<Episode>,
+    pub episodes_left_out: u64,
+    /// This is the one that held the most.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_wal: Option<HeldWal>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

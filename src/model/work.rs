@@ -1,5 +1,6 @@
 //! What a commit gives a consumer to do, as our reader saw it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::counts::RowCounts;
@@ -7,6 +8,10 @@ use crate::Lsn;
 
 /// The work names this many tables. Beyond that it keeps those with the most rows.
 const MAX_TABLES: usize = 8;
+/// A transaction is large from this size on.
+const LARGE_BYTES: u64 = 1 << 20;
+/// [`Traffic`] counts the changes of this many tables.
+const MAX_COUNTED_TABLES: usize = 1000;
 
 /// The work of one commit, or of several that have been added up.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -27,6 +32,11 @@ impl Work {
     pub fn add_table(&mut self, name: &Arc<str>, counts: RowCounts) {
         self.rows += counts.rows();
         self.name_table(name, counts);
+    }
+
+    pub fn changes_of(&self, table: &str) -> Option<RowCounts> {
+        let (_, counts) = self.tables.iter().find(|(name, _)| **name == *table)?;
+        Some(*counts)
     }
 
     pub fn add(&mut self, later: &Work) {
@@ -55,6 +65,61 @@ impl Work {
         // A backlog holds tens of thousands of these, so none may have room to spare.
         self.tables.reserve_exact(1);
         self.tables.push((name.clone(), counts));
+    }
+}
+
+/// The work that has entered and left a consumer's backlog in some stretch of time.
+#[derive(Debug, Clone, Default)]
+pub struct Traffic {
+    pub arrived_bytes: u64,
+    /// These two are of the large transactions that arrived.
+    pub large_bytes: u64,
+    pub largest: Option<Work>,
+    pub done: HashMap<Arc<str>, RowCounts>,
+}
+
+impl Traffic {
+    pub fn arrive(&mut self, work: &Work) {
+        self.arrived_bytes += work.bytes;
+        if work.bytes >= LARGE_BYTES {
+            self.large_bytes += work.bytes;
+            self.keep_if_largest(work);
+        }
+    }
+
+    pub fn finish(&mut self, work: &Work) {
+        for (name, counts) in &work.tables {
+            self.count_done(name, *counts);
+        }
+    }
+
+    pub fn add(&mut self, later: &Traffic) {
+        self.arrived_bytes += later.arrived_bytes;
+        self.large_bytes += later.large_bytes;
+        if let Some(work) = &later.largest {
+            self.keep_if_largest(work);
+        }
+        for (name, counts) in &later.done {
+            self.count_done(name, *counts);
+        }
+    }
+
+    fn keep_if_largest(&mut self, work: &Work) {
+        if self
+            .largest
+            .as_ref()
+            .is_none_or(|known| known.bytes < work.bytes)
+        {
+            self.largest = Some(work.clone());
+        }
+    }
+
+    fn count_done(&mut self, name: &Arc<str>, counts: RowCounts) {
+        if let Some(known) = self.done.get_mut(name) {
+            *known += counts;
+        } else if self.done.len() < MAX_COUNTED_TABLES {
+            self.done.insert(name.clone(), counts);
+        }
     }
 }
 

@@ -135,12 +135,8 @@ pub fn subjects(run: &RunFile) -> Vec<Subject<'_>> {
         if !consumer.subject {
             continue;
         }
-        let apply_errors = match &run.subscriber {
-            Some(subscriber) if consumer.kind == ConsumerKind::Subscription => {
-                subscriber.apply_errors
-            }
-            _ => None,
-        };
+        let is_subscription = consumer.kind == ConsumerKind::Subscription;
+        let subscriber = run.subscriber.as_ref().filter(|_| is_subscription);
         subjects.push(Subject {
             id: ConsumerId {
                 kind: consumer.kind,
@@ -152,7 +148,9 @@ pub fn subjects(run: &RunFile) -> Vec<Subject<'_>> {
             slot: consumer.slot.as_ref(),
             feedback: consumer.feedback,
             waited_for_standby: consumer.waited_for_standby.as_deref(),
-            apply_errors,
+            apply_errors: subscriber.and_then(|subscriber| subscriber.apply_errors),
+            subscription: subscriber.and_then(|subscriber| subscriber.subscription.as_ref()),
+            waits: consumer.waits.as_ref(),
         });
     }
     subjects

@@ -1,0 +1,180 @@
+//! Finds, in one sample, what a subject's next commit is waiting for.
+//!
+//! It follows the waits from the subscriber back to the publisher. So the walsender is looked at
+//! only while the apply worker has nothing to do, and the network only while both wait.
+
+use super::process::{Process, Wait};
+use super::{Sample, SubscriberSample};
+use crate::model::{Activity, ProcessKind, TableState};
+
+/// These are the fields by which samples are gathered into a [`Spell`](crate::model::Spell).
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Observation {
+    pub activity: Activity,
+    pub table: Option<String>,
+    pub detail: Option<String>,
+}
+
+fn observation(activity: Activity, table: Option<&str>, detail: Option<&str>) -> Observation {
+    Observation {
+        activity,
+        table: table.map(String::from),
+        detail: detail.map(String::from),
+    }
+}
+
+fn plain(activity: Activity) -> Observation {
+    observation(activity, None, None)
+}
+
+/// `is_stuck` says that the subscription has applied nothing since it last lost its worker.
+pub fn observe(sample: &Sample, is_stuck: bool) -> Observation {
+    if sample.publisher_is_down {
+        return plain(Activity::PublisherDown);
+    }
+    let Some(subscriber) = &sample.subscriber else {
+        return match sample.walsender() {
+            Some(walsender) => of_walsender(sample, walsender, Activity::NotReading),
+            None => plain(Activity::Disconnected),
+        };
+    };
+    if !subscriber.is_enabled {
+        return plain(Activity::Disabled);
+    }
+    let Some(leader) = sample.apply_worker() else {
+        return plain(Activity::Stopped);
+    };
+    if let Some(worker) = worker_at_work(sample, leader) {
+        return of_worker(sample, worker);
+    }
+    if let Some(observation) = of_copy(sample, subscriber) {
+        return observation;
+    }
+    let observation = match sample.walsender() {
+        Some(walsender) => of_walsender(sample, walsender, Activity::InTransit),
+        None => plain(Activity::InTransit),
+    };
+    let is_starting = matches!(
+        observation.activity,
+        Activity::InTransit | Activity::Decode | Activity::Unknown
+    );
+    if is_stuck && is_starting {
+        return plain(Activity::Stopped);
+    }
+    // A worker that we cannot see may be at work between two transactions.
+    if leader.wait == Wait::Hidden && observation.activity == Activity::InTransit {
+        return plain(Activity::Unknown);
+    }
+    observation
+}
+
+/// Returns the apply worker if it is at work, or else the parallel worker that it waits for.
+fn worker_at_work<'s>(sample: &'s Sample, leader: &'s Process) -> Option<&'s Process> {
+    if leader.is_at_work() {
+        return Some(leader);
+    }
+    if leader.wait == Wait::Idle {
+        return None;
+    }
+    let mut workers = sample.workers().iter();
+    workers.find(|worker| worker.kind == ProcessKind::ParallelApply && worker.is_at_work())
+}
+
+fn of_worker(sample: &Sample, worker: &Process) -> Observation {
+    let work = sample.work_of(worker);
+    let table = worker.present_table(work);
+    let name = table.map(|table| table.published_name());
+    if let Wait::Lock(_) = worker.wait {
+        let awaited = worker.awaited_table.as_deref().or(name);
+        return observation(Activity::LockWait, awaited, worker.blockers.as_deref());
+    }
+    // A scan of a table that does not fit the cache waits for storage too, and is still a scan.
+    if let Some(table) = worker.scanned_table(work)
+        && !is_committing(&worker.wait)
+        && !is_in_a_function(&worker.wait)
+    {
+        let partition = Some(table.name.as_str()).filter(|own| Some(*own) != name);
+        return observation(Activity::Scan, name, partition);
+    }
+    if let Wait::Storage(event) = &worker.wait {
+        return observation(Activity::Storage, name, Some(event));
+    }
+    match table.and_then(|table| table.triggers.as_deref()) {
+        Some(triggers) => observation(Activity::Trigger, name, Some(triggers)),
+        None => observation(Activity::Apply, name, worker.wait.event()),
+    }
+}
+
+fn is_committing(wait: &Wait) -> bool {
+    let event = wait.label().to_ascii_lowercase();
+    event.contains(":wal") || event.ends_with(":syncrep")
+}
+
+/// A worker sleeps, or waits within an extension, only in the user's own code.
+fn is_in_a_function(wait: &Wait) -> bool {
+    wait.label() == "Timeout:PgSleep" || wait.label().starts_with("Extension:")
+}
+
+fn of_copy(sample: &Sample, subscriber: &SubscriberSample) -> Option<Observation> {
+    let mut copied = None;
+    for worker in &subscriber.workers {
+        if !worker.is_for_copy {
+            continue;
+        }
+        copied = worker
+            .tables
+            .first()
+            .map(|table| table.name.as_str())
+            .or(copied);
+        if let Wait::Lock(_) = worker.wait {
+            let table = worker.awaited_table.as_deref().or(copied);
+            return Some(observation(
+                Activity::LockWait,
+                table,
+                worker.blockers.as_deref(),
+            ));
+        }
+    }
+    // The slot for a copy is made only once every transaction that has written has ended.
+    for walsender in &sample.walsenders {
+        if walsender.is_for_copy && walsender.blockers.is_some() {
+            let blockers = walsender.blockers.as_deref();
+            return Some(observation(Activity::WalsenderLockWait, copied, blockers));
+        }
+    }
+    for table in &subscriber.report.tables {
+        if !matches!(table.state, TableState::Ready | TableState::Absent) {
+            return Some(observation(
+                Activity::Copy,
+                copied.or(Some(&table.name)),
+                None,
+            ));
+        }
+    }
+    None
+}
+
+/// `if_sent` is the activity of a walsender that has done its part.
+fn of_walsender(sample: &Sample, walsender: &Process, if_sent: Activity) -> Observation {
+    if walsender.blockers.is_some() {
+        return observation(
+            Activity::WalsenderLockWait,
+            None,
+            walsender.blockers.as_deref(),
+        );
+    }
+    let is_rereading = walsender
+        .position
+        .is_some_and(|sent| sent < sample.position);
+    match &walsender.wait {
+        Wait::Hidden => plain(Activity::Unknown),
+        Wait::Standby(_) => plain(Activity::StandbyWait),
+        Wait::FullSocket(_) => plain(if_sent),
+        // One that sleeps while there is WAL for it has not been given a processor.
+        Wait::Idle if !sample.has_unsent_wal => plain(if_sent),
+        _ if is_rereading && sample.open_transaction.is_some() => {
+            observation(Activity::Reread, None, sample.open_transaction.as_deref())
+        }
+        wait => observation(Activity::Decode, None, wait.event()),
+    }
+}
