@@ -308,7 +308,7 @@ fn a_slow_link_between_the_servers_is_the_network() {
     let pair = Pair::shop();
     let proxy = Proxy::to(&pair.publisher);
     pair.subscriber.sql(&format!(
-        "ALTER SUBSCRIPTION copy CONNECTION '{}'",
+        "ALTER SUBSCRIPTION copy CONNECTION {}",
         proxy.conninfo()
     ));
     let _sales = Repeating::start(&pair.publisher, 20, SALE);

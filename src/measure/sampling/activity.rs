@@ -142,16 +142,10 @@ fn of_copy(sample: &Sample, subscriber: &SubscriberSample) -> Option<Observation
             return Some(observation(Activity::WalsenderLockWait, copied, blockers));
         }
     }
-    for table in &subscriber.report.tables {
-        if !matches!(table.state, TableState::Ready | TableState::Absent) {
-            return Some(observation(
-                Activity::Copy,
-                copied.or(Some(&table.name)),
-                None,
-            ));
-        }
-    }
-    None
+    let mut tables = subscriber.report.tables.iter();
+let waiting = tables.find(|table| !matches!(table.state, TableState::Ready | TableState::Absent));
+let table = copied.or(waiting.map(|table| table.name.as_str()))?;
+Some(observation(Activity::Copy, Some(table), None))
 }
 
 /// `if_sent` is the activity of a walsender that has done its part.

@@ -158,11 +158,12 @@ impl Sample {
     ///
     /// A worker's position stays at the end of one commit until it gets a message from further on,
     /// which can take all of the next transaction. Its locks then tell which of the two it is at.
+/// Where they fit both, it is more likely at the larger.
     fn work_of(&self, worker: &Process) -> Option<&Work> {
         let (end, first) = self.next_commits.first()?;
         if let Some((_, second)) = self.next_commits.get(1)
             && self.apply_worker().and_then(|leader| leader.position) == Some(*end)
-            && !worker.is_within(first)
+            && (!worker.is_within(first) || worker.is_within(second) && second.rows > first.rows)
         {
             return Some(second);
         }
