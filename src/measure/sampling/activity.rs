@@ -143,9 +143,10 @@ fn of_copy(sample: &Sample, subscriber: &SubscriberSample) -> Option<Observation
         }
     }
     let mut tables = subscriber.report.tables.iter();
-let waiting = tables.find(|table| !matches!(table.state, TableState::Ready | TableState::Absent));
-let table = copied.or(waiting.map(|table| table.name.as_str()))?;
-Some(observation(Activity::Copy, Some(table), None))
+    let waiting =
+        tables.find(|table| !matches!(table.state, TableState::Ready | TableState::Absent));
+    let table = copied.or(waiting.map(|table| table.name.as_str()))?;
+    Some(observation(Activity::Copy, Some(table), None))
 }
 
 /// `if_sent` is the activity of a walsender that has done its part.

@@ -158,7 +158,7 @@ impl Sample {
     ///
     /// A worker's position stays at the end of one commit until it gets a message from further on,
     /// which can take all of the next transaction. Its locks then tell which of the two it is at.
-/// Where they fit both, it is more likely at the larger.
+    /// Where they fit both, it is more likely at the larger.
     fn work_of(&self, worker: &Process) -> Option<&Work> {
         let (end, first) = self.next_commits.first()?;
         if let Some((_, second)) = self.next_commits.get(1)

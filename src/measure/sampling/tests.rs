@@ -4,7 +4,12 @@ use super::*;
 use crate::model::{Activity, Episode, RowCounts};
 
 fn table(name: &str) -> TableFacts {
-    TableFacts { name: name.into(), subscribed_as: Some(name.into()), has_usable_index: true, ..TableFacts::default() }
+    TableFacts {
+        name: name.into(),
+        subscribed_as: Some(name.into()),
+        has_usable_index: true,
+        ..TableFacts::default()
+    }
 }
 
 fn worker(event: Option<(&str, &str)>, tables: &[TableFacts]) -> Process {
@@ -18,12 +23,19 @@ fn idle() -> Process {
 }
 
 fn locked(by: &str) -> Process {
-    Process { blockers: Some(by.into()), ..worker(Some(("Lock", "relation")), &[]) }
+    Process {
+        blockers: Some(by.into()),
+        ..worker(Some(("Lock", "relation")), &[])
+    }
 }
 
 fn sample_of(workers: Vec<Process>) -> Sample {
     Sample {
-        subscriber: Some(SubscriberSample { is_enabled: true, workers, ..SubscriberSample::default() }),
+        subscriber: Some(SubscriberSample {
+            is_enabled: true,
+            workers,
+            ..SubscriberSample::default()
+        }),
         walsenders: vec![Process::new(ProcessKind::Walsender, Wait::Idle)],
         ..Sample::default()
     }
@@ -32,7 +44,14 @@ fn sample_of(workers: Vec<Process>) -> Sample {
 fn work(tables: &[(&str, u64, u64)]) -> Work {
     let mut work = Work::default();
     for (name, inserts, updates) in tables.iter().copied() {
-        work.add_table(&name.into(), RowCounts { inserts, updates, ..RowCounts::default() });
+        work.add_table(
+            &name.into(),
+            RowCounts {
+                inserts,
+                updates,
+                ..RowCounts::default()
+            },
+        );
     }
     work
 }
@@ -45,7 +64,11 @@ struct Recorder {
 
 impl Recorder {
     fn new() -> Recorder {
-        Recorder { history: History::new(1.0), samples: 0, lag_seconds: 0.0 }
+        Recorder {
+            history: History::new(1.0),
+            samples: 0,
+            lag_seconds: 0.0,
+        }
     }
 
     /// Records `sample` for some seconds, in each of which the lag changes by `slope`.
@@ -72,12 +95,34 @@ fn a_lock_gains_the_lag_and_the_work_of_catching_up_gains_none() {
     run.record(sample_of(vec![worker(None, &[table("t")])]), 28, -0.5);
     run.record(sample_of(vec![idle()]), 5, 0.0);
 
-    let [episode] = &run.episodes()[..] else { panic!("{:?}", run.episodes()) };
-    let figures: Vec<_> = episode.spells.iter().map(|spell| (spell.activity, spell.from_seconds.round(), spell.seconds.round(), spell.gained_seconds.round())).collect();
-    assert_eq!(figures, [(Activity::LockWait, 5.0, 14.0, 14.0), (Activity::Apply, 19.0, 28.0, 0.0)]);
+    let [episode] = &run.episodes()[..] else {
+        panic!("{:?}", run.episodes())
+    };
+    let figures: Vec<_> = episode
+        .spells
+        .iter()
+        .map(|spell| {
+            (
+                spell.activity,
+                spell.from_seconds.round(),
+                spell.seconds.round(),
+                spell.gained_seconds.round(),
+            )
+        })
+        .collect();
+    assert_eq!(
+        figures,
+        [
+            (Activity::LockWait, 5.0, 14.0, 14.0),
+            (Activity::Apply, 19.0, 28.0, 0.0)
+        ]
+    );
     assert!(!episode.inherited);
     let report = run.history.report();
-    assert_eq!((report.sampled_seconds.round(), report.by_table["t"].round()), (52.0, 28.0));
+    assert_eq!(
+        (report.sampled_seconds.round(), report.by_table["t"].round()),
+        (52.0, 28.0)
+    );
 }
 
 #[test]
@@ -90,15 +135,25 @@ fn a_long_run_keeps_its_worst_episodes_and_the_longest_spells_of_each() {
     }
     run.record(sample_of(vec![locked("the first")]), 5, 1.0);
     for number in 0..300 {
-        run.record(sample_of(vec![worker(None, &[table(&format!("t{number}"))])]), 1, 0.0);
+        run.record(
+            sample_of(vec![worker(None, &[table(&format!("t{number}"))])]),
+            1,
+            0.0,
+        );
     }
 
     let report = run.history.report();
     assert_eq!((report.episodes.len(), report.episodes_left_out), (21, 280));
     assert_eq!(report.episodes[0].peak_lag_seconds.round(), 9.0);
     let spells = &report.episodes[20].spells;
-    assert_eq!((spells.len(), spells[0].detail.as_deref()), (40, Some("the first")));
-    assert_eq!((report.by_table.len(), report.by_table["(other)"].round()), (101, 200.0));
+    assert_eq!(
+        (spells.len(), spells[0].detail.as_deref()),
+        (40, Some("the first"))
+    );
+    assert_eq!(
+        (report.by_table.len(), report.by_table["(other)"].round()),
+        (101, 200.0)
+    );
 }
 
 #[test]
@@ -113,7 +168,10 @@ fn a_small_lag_is_an_episode_only_if_it_lasts_and_a_jump_was_there_before() {
     run.lag_seconds = 60.0;
     run.record(sample_of(vec![worker(None, &[])]), 5, -1.0);
     let episode = &run.episodes()[0];
-    assert!(episode.inherited && episode.spells[0].gained_seconds < 0.2, "{episode:?}");
+    assert!(
+        episode.inherited && episode.spells[0].gained_seconds < 0.2,
+        "{episode:?}"
+    );
 }
 
 fn observed(sample: &Sample) -> (Activity, Option<String>) {
@@ -123,14 +181,43 @@ fn observed(sample: &Sample) -> (Activity, Option<String>) {
 
 #[test]
 fn the_locks_and_the_transaction_together_say_which_table_takes_the_time() {
-    let keyless = TableFacts { has_usable_index: false, ..table("keyless") };
-    let small = TableFacts { rows: Some(10), ..keyless.clone() };
-    let audited = TableFacts { triggers: Some("audit".into()), ..table("audited") };
+    let keyless = TableFacts {
+        has_usable_index: false,
+        ..table("keyless")
+    };
+    let small = TableFacts {
+        rows: Some(10),
+        ..keyless.clone()
+    };
+    let audited = TableFacts {
+        triggers: Some("audit".into()),
+        ..table("audited")
+    };
     for (tables, changes, expected, name) in [
-        ([table("t"), keyless.clone()], [("keyless", 0, 1), ("t", 1, 0)], Activity::Scan, "keyless"),
-        ([table("t"), keyless], [("keyless", 1, 0), ("t", 1, 0)], Activity::Apply, "t"),
-        ([table("t"), small], [("keyless", 0, 1), ("t", 1, 0)], Activity::Apply, "t"),
-        ([table("t"), audited], [("audited", 1, 0), ("t", 1, 0)], Activity::Trigger, "audited"),
+        (
+            [table("t"), keyless.clone()],
+            [("keyless", 0, 1), ("t", 1, 0)],
+            Activity::Scan,
+            "keyless",
+        ),
+        (
+            [table("t"), keyless],
+            [("keyless", 1, 0), ("t", 1, 0)],
+            Activity::Apply,
+            "t",
+        ),
+        (
+            [table("t"), small],
+            [("keyless", 0, 1), ("t", 1, 0)],
+            Activity::Apply,
+            "t",
+        ),
+        (
+            [table("t"), audited],
+            [("audited", 1, 0), ("t", 1, 0)],
+            Activity::Trigger,
+            "audited",
+        ),
     ] {
         let mut sample = sample_of(vec![worker(None, &tables)]);
         sample.next_commits = vec![(Lsn(9), work(&changes))];
@@ -147,7 +234,10 @@ fn a_worker_at_the_end_of_a_commit_may_be_applying_the_next() {
         (9, "batch", ("batch", 1, 0), 50_000),
         (9, "batch", ("batch", 90_000, 0), 90_000),
     ] {
-        let leader = Process { position: Some(Lsn(position)), ..worker(None, &[table(locked)]) };
+        let leader = Process {
+            position: Some(Lsn(position)),
+            ..worker(None, &[table(locked)])
+        };
         let mut sample = sample_of(vec![leader.clone()]);
         sample.next_commits = vec![(Lsn(9), batch.clone()), (Lsn(20), work(&[next]))];
         assert_eq!(sample.work_of(&leader).unwrap().rows, expected_rows);
@@ -156,16 +246,33 @@ fn a_worker_at_the_end_of_a_commit_may_be_applying_the_next() {
 
 #[test]
 fn the_waits_are_followed_from_the_leader_to_its_helper_and_back_to_the_walsender() {
-    let helper = Process { kind: ProcessKind::ParallelApply, ..locked("pid 7") };
+    let helper = Process {
+        kind: ProcessKind::ParallelApply,
+        ..locked("pid 7")
+    };
     let waiting = worker(Some(("Lock", "applytransaction")), &[]);
-    assert_eq!(observed(&sample_of(vec![waiting, helper.clone()])).0, Activity::LockWait);
-    assert_eq!(observed(&sample_of(vec![idle(), helper])).0, Activity::InTransit);
+    assert_eq!(
+        observed(&sample_of(vec![waiting, helper.clone()])).0,
+        Activity::LockWait
+    );
+    assert_eq!(
+        observed(&sample_of(vec![idle(), helper])).0,
+        Activity::InTransit
+    );
     assert_eq!(observed(&sample_of(Vec::new())).0, Activity::Stopped);
 
     for (event, of_subscription, of_slot) in [
         (None, Activity::Decode, Activity::Decode),
-        (Some(("Client", "WalSenderWriteData")), Activity::InTransit, Activity::NotReading),
-        (Some(("Client", "WaitForStandbyConfirmation")), Activity::StandbyWait, Activity::StandbyWait),
+        (
+            Some(("Client", "WalSenderWriteData")),
+            Activity::InTransit,
+            Activity::NotReading,
+        ),
+        (
+            Some(("Client", "WaitForStandbyConfirmation")),
+            Activity::StandbyWait,
+            Activity::StandbyWait,
+        ),
     ] {
         let mut sample = sample_of(vec![idle()]);
         sample.walsenders[0].wait = Wait::of(event);
@@ -177,7 +284,10 @@ fn the_waits_are_followed_from_the_leader_to_its_helper_and_back_to_the_walsende
 
 #[test]
 fn the_time_between_a_slots_confirmations_is_no_episode() {
-    let mut sample = Sample { subscriber: None, ..sample_of(Vec::new()) };
+    let mut sample = Sample {
+        subscriber: None,
+        ..sample_of(Vec::new())
+    };
     let mut run = Recorder::new();
     run.record(sample.clone(), 10, 1.0);
     assert_eq!(run.episodes(), []);
