@@ -5,6 +5,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::format::{DiagnosisSection, RunFile, SessionSection};
+use crate::Timestamp;
 use crate::diagnose::{CommitMode, Evidence, LoadEvidence, Subject, diagnose};
 use crate::model::{ConsumerId, ConsumerKind, Stage};
 
@@ -181,13 +182,16 @@ fn subjects_of_first_release(run: &RunFile) -> Vec<Subject<'_>> {
 }
 
 /// Returns the diagnoses of `run` as the run file stores them.
-pub fn diagnosis_sections(run: &RunFile) -> Vec<DiagnosisSection> {
+pub fn diagnosis_sections(run: &RunFile, started_at: Timestamp) -> Vec<DiagnosisSection> {
     let mut sections = Vec::new();
     for diagnosis in diagnose(&evidence(run)) {
-        sections.push(DiagnosisSection {
+        let from_seconds = diagnosis.during.as_ref().map(|during| during.start);
+let began_at = from_seconds.map(|seconds| Timestamp(started_at.0 + (seconds * 1e6) as i64));
+sections.push(DiagnosisSection {
             cause: diagnosis.cause.keyword().into(),
             consumer: diagnosis.consumer.name,
-            from_seconds: diagnosis.during.as_ref().map(|during| during.start),
+            from_seconds,
+began_at: began_at.map(|time| time.to_string()),
             to_seconds: diagnosis.during.as_ref().map(|during| during.end),
             evidence: diagnosis.evidence,
             remedy: diagnosis.remedy,

@@ -198,9 +198,11 @@ pub struct DiagnosisSection {
     /// A word that never changes, such as `feedback_interval`.
     pub cause: String,
     pub consumer: String,
-    /// These two are absent if it concerns the whole run.
+    /// These three are absent if it concerns the whole run.
     pub from_seconds: Option<f64>,
     pub to_seconds: Option<f64>,
+/// This is `from_seconds` as a time of day, in the format of `started_at`.
+pub began_at: Option<String>,
     pub evidence: String,
     pub remedy: String,
 }

@@ -67,7 +67,7 @@ impl RunFile {
                 file.tables.insert(name.to_string(), *counts);
             }
         }
-        file.diagnoses = diagnosis_sections(&file);
+        file.diagnoses = diagnosis_sections(&file, run.started_at);
         file
     }
 

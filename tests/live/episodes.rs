@@ -119,6 +119,17 @@ fn a_healthy_subscription_has_no_diagnosis_and_a_lock_and_a_scan_each_have_their
         &["2,000 updates of public.price_feed each scanned the table"],
     );
     assert!(lock["to_seconds"].as_f64() <= scan["from_seconds"].as_f64());
+    let times = [
+        &ended.report["started_at"],
+        &lock["began_at"],
+        &scan["began_at"],
+    ];
+    assert!(
+        times
+            .map(|time| time.as_str().unwrap())
+            .is_sorted_by(|a, b| a < b),
+        "{times:?}"
+    );
     let by_table = &ended.report["consumers"][1]["waits"]["by_table"];
     assert!(
         by_table["public.payments"].as_f64() > Some(1.5),

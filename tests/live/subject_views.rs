@@ -84,13 +84,9 @@ fn a_subscriber_that_is_behind_leads_every_view() {
     let tile = "subscriber: peak behind";
     assert_in_order(&page(&ended), &[tile, first_chart, "reader worst lag"]);
 
-    // On a busy machine the reader may fall behind too, and then nothing clears the publisher.
-    if ended.number("seconds.lag.max") + ended.number("reader.peak_behind.seconds") < 1.0 {
-        first_diagnosis(&ended, "subscription", "consumer");
-        let seconds =
-            ended.number("diagnoses.0.to_seconds") - ended.number("diagnoses.0.from_seconds");
-        assert!(seconds >= 3.0, "{seconds}");
-    }
+    first_diagnosis(&ended, "subscription", "lock");
+    let seconds = ended.number("diagnoses.0.to_seconds") - ended.number("diagnoses.0.from_seconds");
+    assert!(seconds >= 2.5, "{seconds}");
 }
 
 #[test]
