@@ -95,7 +95,8 @@ impl LiveView {
             terminal::abandon_view();
         }
         let is_in_background = tcgetpgrp(stderr()).is_ok_and(|foreground| foreground != getpgrp());
-        if is_in_background || !run.plan().load_command.is_empty() {
+        let command_prints = !run.plan().load_command.is_empty() && run.capacity.is_none();
+        if is_in_background || command_prints {
             return false;
         }
         let Some((width, height)) = terminal_size::terminal_size_of(stderr()) else {

@@ -10,6 +10,7 @@ use super::output::Output;
 use super::signals::{Interrupt, OUTPUT_GRACE};
 use super::terminal;
 use crate::actor::wait_until;
+use crate::capacity::RateRange;
 use crate::consumer::MessageSink;
 use crate::model::Verdict;
 use crate::plan::Plan;
@@ -29,7 +30,8 @@ pub enum Job {
     PrintMessages,
     /// Run it at one rate after another.
     Search {
-        highest: f64,
+        range: RateRange,
+        baseline: Option<f64>,
     },
 }
 
@@ -62,8 +64,9 @@ impl Soak {
         interrupt.listen()?;
         let target = self.server.target(plan, &self.subscriber).await?;
         let state = &interrupt.state;
-        let file = if let Job::Search { highest } = self.job {
-            let last_step = capacity::search(plan, highest, &target, state, &mut output).await?;
+        let file = if let Job::Search { range, baseline } = self.job {
+            let last_step =
+                capacity::search(plan, range, baseline, &target, state, &mut output).await?;
             RunFile::new(&last_step, plan)
         } else {
             let mut sink: Option<MessageSink> = None;

@@ -42,7 +42,7 @@ impl JudgedSlot {
             if plan.has_workload() {
                 needed_publications.push(context.publisher.run_id.to_string());
             } else if let Source::Publications(names) = &plan.source
-                && plan.limits.max_p99_lag.is_some()
+                && (plan.limits.max_p99_lag.is_some() || plan.is_part_of_search)
             {
                 needed_publications.clone_from(names);
             }

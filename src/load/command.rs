@@ -12,6 +12,7 @@ use nix::unistd::Pid;
 use parking_lot::Mutex;
 use tokio::process::{Child, Command};
 
+use super::command_output::CommandOutput;
 use crate::actor::wait_until;
 use crate::model::Reason;
 
@@ -36,18 +37,33 @@ pub struct LoadCommand {
     /// How it ended, if it did so by itself.
     status: Option<ExitStatus>,
     group: CommandGroup,
+    /// Whether what it started is stopped even after it has ended by itself.
+    leaves_nothing: bool,
 }
 
 impl LoadCommand {
     /// Starts the command in a process group of its own, so that stopping it stops all that it
     /// started. Such a group may not read the terminal.
-    pub fn spawn(program: &OsString, arguments: &[OsString], group: CommandGroup) -> Result<Self> {
-        let input = if stdin().is_terminal() {
+    ///
+    /// With `output` it is one of a series: it gets no input, prints there, and leaves no process
+    /// behind to add to the next one's load.
+    pub fn spawn(
+        program: &OsString,
+        arguments: &[OsString],
+        group: CommandGroup,
+        output: Option<&CommandOutput>,
+    ) -> Result<Self> {
+        let input = if stdin().is_terminal() || output.is_some() {
             Stdio::null()
         } else {
             Stdio::inherit()
         };
-        let spawned = Command::new(program)
+        let mut command = Command::new(program);
+        if let Some(output) = output {
+            let pipe = output.capture()?;
+            command.stdout(pipe.try_clone()?).stderr(pipe);
+        }
+        let spawned = command
             .args(arguments)
             .stdin(input)
             .process_group(0)
@@ -64,6 +80,7 @@ impl LoadCommand {
             process,
             status: None,
             group,
+            leaves_nothing: output.is_some(),
         })
     }
 
@@ -75,8 +92,9 @@ impl LoadCommand {
 
     /// Stops the command if it still runs. If it ended by itself and failed, that is returned.
     pub async fn stop(mut self) -> Option<Reason> {
-        if !self.poll_exit()
-            && let Some(group) = pid_of(&self.process)
+        let group = *self.group.0.lock();
+        if (!self.poll_exit() || self.leaves_nothing)
+            && let Some(group) = group
         {
             let _ = killpg(group, Signal::SIGTERM);
             let all_gone = wait_until(|| {

@@ -1,6 +1,7 @@
 //! What puts load on the publisher: walsoak's own writers, or the user's command.
 
 mod command;
+mod command_output;
 mod encoder;
 mod generator;
 mod pacer;
@@ -13,4 +14,5 @@ mod write_error;
 mod writer;
 
 pub use command::{CommandGroup, LoadCommand};
+pub use command_output::CommandOutput;
 pub use generator::Generator;

@@ -30,7 +30,7 @@ mod verdict;
 mod waits;
 mod work;
 
-pub use capacity::{Bottleneck, CapacityReport, CapacityStep};
+pub use capacity::{Bottleneck, CapacityReport, CapacityStep, SearchProblem};
 pub use consumer::{ConsumerId, ConsumerKind, FeedbackReport, TableComparison};
 pub use consumer_problem::ConsumerProblem;
 pub use counts::{Op, RowCounts, SessionCounts, StreamCounts, TransactionKind, WriteCounts};

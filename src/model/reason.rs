@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::capacity::SearchProblem;
 use super::consumer::ConsumerId;
 use super::consumer_problem::ConsumerProblem;
 use super::finding::FindingKind;
@@ -152,6 +153,7 @@ pub enum Reason {
     // These end a search for the capacity.
     NoRateHolds,
     SearchInterrupted,
+    Search(SearchProblem),
     StepCouldNotRun {
         error: String,
     },
@@ -235,6 +237,7 @@ impl Reason {
             | Reason::NothingWritten
             | Reason::StillRunning
             | Reason::Panicked
+            | Reason::Search(_)
             | Reason::SearchInterrupted => Verdict::Inconclusive,
         }
     }
@@ -412,6 +415,7 @@ impl fmt::Display for Reason {
             ),
             Reason::NoRateHolds => f.write_str("no rate that was tried holds the limit"),
             Reason::SearchInterrupted => f.write_str("the search was interrupted"),
+            Reason::Search(problem) => problem.fmt(f),
             Reason::StepCouldNotRun { error } => f.write_str(error),
         }
     }

@@ -90,10 +90,7 @@ impl SlotRow {
     /// Whether its plugin sends only the tables that the consumer asks for by a publication or a
     /// replication set. Others send every table of the database.
     pub fn needs_publications(&self) -> bool {
-        matches!(
-            self.plugin.as_deref(),
-            Some("pgoutput" | "pglogical" | "pglogical_output")
-        )
+        self.plugin.as_deref().is_some_and(needs_publications)
     }
 
     /// Returns how much WAL the slot keeps on a server that has flushed up to `flush`.
@@ -167,4 +164,15 @@ pub struct SlotReport {
     /// These count from the start of the run.
     #[serde(flatten)]
     pub decoding: Decoding,
+}
+
+impl SlotReport {
+    /// See [`SlotRow::needs_publications`].
+    pub fn needs_publications(&self) -> bool {
+        needs_publications(&self.plugin)
+    }
+}
+
+fn needs_publications(plugin: &str) -> bool {
+    matches!(plugin, "pgoutput" | "pglogical" | "pglogical_output")
 }

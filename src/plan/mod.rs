@@ -40,6 +40,10 @@ pub struct Plan {
     pub loads: Vec<Load>,
     /// The user's load tool, if there is one. It may hold a password, so it is never shown.
     pub load_command: Vec<OsString>,
+    /// A command that ends by itself may outlast the duration by this much.
+    pub command_grace: Span,
+    /// Whether `capacity` makes the run, and holds it to a limit on lag that the run lacks.
+    pub is_part_of_search: bool,
     pub source: Source,
     pub slot: SlotPlan,
     pub stream: StreamPlan,
@@ -146,6 +150,11 @@ impl Plan {
     /// Whether walsoak makes a subscription of its own.
     pub fn makes_subscription(&self) -> bool {
         self.subscriber.is_some() && self.existing_subscription().is_none()
+    }
+
+    /// Returns when the load is stopped, if it has not ended before.
+    pub fn load_deadline(&self) -> Option<Span> {
+        Some(Span(self.stop.duration?.0 + self.command_grace.0))
     }
 
     pub fn has_reader(&self) -> bool {

@@ -55,7 +55,7 @@ impl Actors {
             publisher,
             observed: Arc::default(),
             journal,
-            control: RunControl::new(plan.stop.duration.map(|duration| duration.0)),
+            control: RunControl::new(plan.load_deadline().map(|duration| duration.0)),
         };
         let mut workloads = Vec::new();
         let mut generators = Vec::new();

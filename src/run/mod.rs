@@ -25,7 +25,7 @@ use supervisor::Supervisor;
 use crate::Timestamp;
 use crate::actor::Journal;
 use crate::consumer::MessageSink;
-use crate::load::{CommandGroup, LoadCommand};
+use crate::load::{CommandGroup, CommandOutput, LoadCommand};
 use crate::measure::{Aggregator, Snapshot};
 use crate::model::{Note, Phase, Reason};
 use crate::monitor::InitialRetainedWal;
@@ -53,6 +53,8 @@ pub struct CommandState {
     pub objects: RunObjects,
     pub load_command: CommandGroup,
     pub initial_retained_wal: InitialRetainedWal,
+    /// If this is set, the load command prints into it and not to our own outputs.
+    pub command_output: Option<CommandOutput>,
 }
 
 /// Runs a plan, and returns its last snapshot. `sink` takes the first reader's messages.
@@ -165,6 +167,7 @@ async fn prepare(
         program,
         arguments,
         state.load_command.clone(),
+        state.command_output.as_ref(),
     )?))
 }
 

@@ -161,7 +161,7 @@ impl<'a> Supervisor<'a> {
                 return;
             }
             let mut wake_at = Instant::now() + TICK;
-            if let Some(duration) = self.plan.stop.duration {
+            if let Some(duration) = self.plan.load_deadline() {
                 wake_at = wake_at.min(self.start + duration.0);
             }
             if let Some(change) = faults.next_change() {
@@ -178,8 +178,9 @@ impl<'a> Supervisor<'a> {
         if self.aggregator.has_problem() || self.cancel.is_cancelled() {
             return true;
         }
-        if stop
-            .duration
+        if self
+            .plan
+            .load_deadline()
             .is_some_and(|duration| self.start.elapsed() >= duration.0)
         {
             return true;

@@ -21,6 +21,7 @@ mod standby_names;
 mod subscriber;
 pub mod subscription;
 mod subscription_row;
+mod xid;
 
 pub use activity::{PROCESS_DESCRIPTION, oldest_open_transaction, reads_publications};
 pub use backoff::Backoff;
@@ -36,3 +37,4 @@ pub use schema::{create_publication, end_of_writes, flush_sql};
 pub use standby_names::is_synchronous_standby;
 pub use subscriber::Subscriber;
 pub use subscription_row::{SubscriptionRow, all_subscriptions};
+pub use xid::next_xid;

@@ -11,7 +11,7 @@ use crate::plan::Limits;
 /// This is stricter than a run's verdict, since writers that fall short are a backlog that grows.
 const STEP_RATE_TOLERANCE: f64 = 0.02;
 /// Yet being this late at the end of a short step proves nothing.
-const HICCUP_SECONDS: f64 = 0.3;
+pub const HICCUP_SECONDS: f64 = 0.3;
 /// walsoak is short of CPU if it uses this share of the machine.
 const SATURATED_CPU: f64 = 0.8;
 /// A reader that waited for less than this share of the time could not have taken more.
@@ -33,7 +33,8 @@ pub fn judge(run: &Snapshot, limits: &Limits, rate: f64, cores: f64) -> Capacity
     let subscription = run.consumer(ConsumerKind::Subscription);
     CapacityStep {
         rate,
-        achieved_rate: run.loads[0].rates.achieved,
+        achieved_rate: run.loads.first().and_then(|load| load.rates.achieved),
+        commits_per_second: None,
         seconds: length_seconds(run),
         confirms: false,
         p99_lag_seconds: readers

@@ -29,6 +29,10 @@ pub struct WorkloadFlags {
 }
 
 impl WorkloadFlags {
+    pub fn rate(&self) -> Option<&Rate> {
+        self.first_load.rate.as_ref()
+    }
+
     /// Returns the plan of a command that only writes.
     pub fn plan(&self, command: &'static str, server: &ServerFlags) -> Result<Plan> {
         let scenario = find_scenario(&self.workload)?;

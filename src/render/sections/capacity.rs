@@ -14,6 +14,10 @@ pub fn capacity_answer(capacity: &CapacityReport) -> String {
         Some(Bottleneck::Writers) => {
             "The writers gave out first: the publisher commits no faster, or needs more --writers"
         }
+        Some(Bottleneck::Command) => {
+            "The command gave out first, while replication kept up: give it more connections, or \
+             see whether the publisher commits any faster"
+        }
         Some(Bottleneck::Walsender) => "The walsender gave out first",
         Some(Bottleneck::Network) => "The network gave out first",
         Some(Bottleneck::Subscriber) => "The subscriber gave out first",
@@ -23,11 +27,35 @@ pub fn capacity_answer(capacity: &CapacityReport) -> String {
     let Some(rate) = capacity.rate else {
         return format!("capacity: not found. {what_gave_out}");
     };
-    let rate = figure(rate);
-    if capacity.gave_out.is_none() {
-        return format!("capacity: at least {rate} transactions a second, which is --max-rate");
+    // Older run files lack `at_least`.
+    let at_least = if capacity.at_least || capacity.gave_out.is_none() {
+        "at least "
+    } else {
+        ""
+    };
+    let mut answer = format!("capacity: {at_least}{}", figure(rate));
+    match capacity
+        .steps
+        .last()
+        .and_then(|step| step.commits_per_second)
+    {
+        Some(commits) => answer += &format!(" as {{rate}} ({} commits a second)", figure(commits)),
+        None => answer += " transactions a second",
     }
-    format!("capacity: {rate} transactions a second. {what_gave_out}")
+    if capacity.gave_out.is_none() {
+        answer += ", which is --max-rate";
+    }
+    if let (Some(times), Some(baseline)) = (capacity.times_baseline, capacity.baseline) {
+        answer += &format!(
+            ", or {at_least}{} times the baseline of {}",
+            figure(times),
+            figure(baseline)
+        );
+    }
+    if capacity.gave_out.is_some() {
+        answer += &format!(". {what_gave_out}");
+    }
+    answer
 }
 
 pub fn steps_by_rate(capacity: &CapacityReport) -> Vec<&CapacityStep> {
@@ -42,9 +70,14 @@ pub fn capacity_steps(capacity: &CapacityReport) -> TextTable {
     let consumer_title = consumer_title(&steps);
     let has_subject = !consumer_title.is_empty();
     let reader_title = Labels { has_subject }.reader("p99 lag");
+    let has_command = capacity.background_commits_per_second.is_some();
     let header = row![
         "rate/s",
-        "achieved/s",
+        if has_command {
+            "commits/s"
+        } else {
+            "achieved/s"
+        },
         "for",
         reader_title,
         consumer_title,
@@ -55,7 +88,10 @@ pub fn capacity_steps(capacity: &CapacityReport) -> TextTable {
         let consumer_seconds = step.peak_behind_seconds.or(step.p99_subscriber_seconds);
         table.push(row![
             figure(step.rate),
-            step.achieved_rate.map(figure).unwrap_or_default(),
+            step.commits_per_second
+                .or(step.achieved_rate)
+                .map(figure)
+                .unwrap_or_default(),
             seconds(step.seconds),
             step.p99_lag_seconds.map(seconds).unwrap_or_default(),
             consumer_seconds.map(seconds).unwrap_or_default(),
