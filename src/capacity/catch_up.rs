@@ -5,8 +5,6 @@ use crate::measure::ConsumerStatus;
 
 /// A consumer has caught up when it is behind by no more than this share of the limit.
 const CAUGHT_UP: f64 = 0.25;
-/// It gets at most this many runs without load in a row.
-const MAX_ROUNDS: usize = 20;
 
 #[derive(Debug, PartialEq)]
 pub enum Readiness {
@@ -17,8 +15,8 @@ pub enum Readiness {
 
 #[derive(Default)]
 pub struct CatchUp {
-    rounds: usize,
-    previous_seconds: Option<f64>,
+    /// Bytes show progress even in a backlog that is too old for its age to be known.
+    previous_bytes: Option<u64>,
 }
 
 impl CatchUp {
@@ -30,12 +28,12 @@ impl CatchUp {
         {
             behind_seconds = behind.seconds - status.feedback_allowance_seconds();
         }
-        let previous = self.previous_seconds.replace(behind_seconds);
-        let is_gaining = previous.is_none_or(|previous| behind_seconds < previous);
-        self.rounds += 1;
+        let bytes = status.behind.map_or(u64::MAX, |behind| behind.bytes);
+        let previous = self.previous_bytes.replace(bytes);
+        let is_gaining = previous.is_none_or(|previous| bytes < previous);
         if behind_seconds <= CAUGHT_UP * limit_seconds {
             Readiness::Ready
-        } else if is_gaining && self.rounds <= MAX_ROUNDS {
+        } else if is_gaining {
             Readiness::Wait
         } else if behind_seconds <= limit_seconds {
             // It comes no closer than this even without load.
@@ -58,6 +56,7 @@ mod tests {
         for &seconds in readings {
             let behind = Behind {
                 seconds,
+                bytes: (seconds * 1000.0) as u64,
                 ..Behind::default()
             };
             let status = ConsumerStatus {

@@ -270,7 +270,7 @@ fn greetings(plan: &Plan, range: RateRange) -> Vec<Note> {
         seconds(total.as_secs_f64()),
         Span(length.0 * CONFIRMATION)
     ))];
-    if !plan.has_reader() && plan.existing_subscription().is_none() {
+    if !plan.has_reader() {
         notes.push(Note::Warning(
             "without --publication, walsoak counts every transaction that writes, and cannot see \
              whether the command's are published"

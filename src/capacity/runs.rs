@@ -60,7 +60,7 @@ impl<'a> Runs<'a> {
         self.has_load = plan.writes_load();
         self.has_said_it_waits = false;
         let mut xid_before = None;
-        if !plan.has_reader() && plan.existing_subscription().is_none() {
+        if !plan.has_reader() {
             xid_before = Some((self.next_xid().await?, Instant::now()));
         }
         let run = run::run(plan, self.target, self.state, self, None).await?;

@@ -35,7 +35,11 @@ pub struct CapacityArgs {
     #[arg(conflicts_with_all = ["local", "workload", "seed", "writers", "rows", "row_bytes"])]
     load_command: Vec<OsString>,
     /// With a command, a publication for our reader to read; repeat it for several
-    #[arg(long = "publication", value_name = "NAME")]
+    #[arg(
+        long = "publication",
+        value_name = "NAME",
+        conflicts_with = "subscription"
+    )]
     publications: Vec<String>,
     /// Today's peak rate. The answer is also given as a multiple of it, and without --rate the
     /// search starts there
@@ -138,10 +142,11 @@ impl CapacityArgs {
             ..Plan::default()
         };
         ensure!(
-            plan.subscriber.is_none() || plan.existing_subscription().is_some(),
+            !plan.makes_subscription(),
             "a command writes to your own tables: name their subscription with --subscription"
         );
-        if !self.publications.is_empty() {
+        // Preflight looks up the publications of a subscription.
+        if !self.publications.is_empty() || plan.subscriber.is_some() {
             plan.source = Source::Publications(self.publications.clone());
         }
         Ok(plan)
@@ -182,13 +187,8 @@ fn peak_of(rate: &Rate) -> Result<f64> {
     }
 }
 
-/// A subscription brings its own publications for the reader.
-fn has_reader(plan: &Plan) -> bool {
-    plan.has_reader() || plan.existing_subscription().is_some()
-}
-
 fn settle_reader(plan: &mut Plan) -> Result<()> {
-    if has_reader(plan) {
+    if plan.has_reader() {
         plan.stream.read.get_or_insert(ReadMode::Eager);
         return Ok(());
     }
@@ -206,7 +206,7 @@ fn settle_reader(plan: &mut Plan) -> Result<()> {
 
 /// A search has one limit. For a judged slot, either flag may give it.
 fn settle_limits(plan: &mut Plan) -> Result<()> {
-    let has_reader = has_reader(plan);
+    let has_reader = plan.has_reader();
     let limits = &mut plan.limits;
     if limits.judge_slot.is_some() {
         ensure!(
