@@ -29,6 +29,8 @@ pub struct StepCommits {
     pub command_seconds: f64,
     /// Whether it ended by itself, after `{seconds}`.
     pub timed_itself: bool,
+    /// Whether our reader got no commit from after the warm-up, so that there is no lag to judge.
+    pub fell_silent: bool,
 }
 
 /// Commits a second, and how far chance may have moved them.
@@ -91,6 +93,11 @@ impl CommitHistory {
             let own = self.estimate(step, self.steps[index], start_up_seconds);
             step.commits_per_second = Some(own.per_second + self.background_per_second());
             step.achieved_rate = None;
+            if self.steps[index].fell_silent {
+                step.gave_out = Some(Bottleneck::Command);
+                step.why = Some("the command committed nothing after the warm-up".into());
+                continue;
+            }
             if step.gave_out == Some(Bottleneck::Command) {
                 step.gave_out = None;
                 step.why = None;
@@ -195,6 +202,7 @@ mod tests {
                 },
                 command_seconds: seconds,
                 timed_itself: true,
+fell_silent: commits == 0.0,
             });
             steps.push(CapacityStep {
                 rate,
@@ -254,6 +262,11 @@ mod tests {
         let given = [100.0, 25.0, 6.0, 2.0, 1.0].map(|rate| (rate, 3000.0 + rate, 10.0));
         let steps = judged(0.0, &given);
         assert!(steps.iter().all(|step| step.achieved_rate.is_none()));
+    }
+
+    #[test]
+    fn a_step_without_commits_is_the_commands_failure_even_if_it_is_the_slowest() {
+        assert_eq!(short_rates(0.0, &[(100.0, 0.0, 10.0)]), [100.0]);
     }
 
     #[test]

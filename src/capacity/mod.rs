@@ -199,6 +199,7 @@ impl Search<'_> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
         let mut step = step::judge(&run, &self.plan.limits, rate, cores);
         step.confirms = confirms;
+        let fell_silent = run.first_reader().is_some() && step.p99_lag_seconds.is_none();
         let steps = &mut self.runs.report.steps;
         steps.push(step);
         if let Some(commits) = &mut self.commits {
@@ -207,6 +208,7 @@ impl Search<'_> {
             commits.push(StepCommits {
                 counted,
                 command_seconds,
+fell_silent,
                 timed_itself: command_seconds < step_length(run.plan()).seconds() + grace.seconds(),
             });
             commits.judge(steps);
