@@ -202,7 +202,7 @@ mod tests {
                 },
                 command_seconds: seconds,
                 timed_itself: true,
-fell_silent: commits == 0.0,
+                fell_silent: commits == 0.0,
             });
             steps.push(CapacityStep {
                 rate,

@@ -131,11 +131,6 @@ impl Search<'_> {
     }
 
     async fn count_background(&mut self) -> Result<(), Stopped> {
-        if self.plan.existing_subscription().is_some() {
-            // Our reader reads a subscription's backlog too, which would count as new commits.
-            self.run_without_load(CATCH_UP_LENGTH).await?;
-            self.let_subject_catch_up().await?;
-        }
         let length = BACKGROUND_LENGTH.min(step_length(self.plan));
         let commits = CommitHistory::new(self.run_without_load(length).await?);
         self.runs.report.background_commits_per_second = Some(commits.background_per_second());
@@ -208,7 +203,7 @@ impl Search<'_> {
             commits.push(StepCommits {
                 counted,
                 command_seconds,
-fell_silent,
+                fell_silent,
                 timed_itself: command_seconds < step_length(run.plan()).seconds() + grace.seconds(),
             });
             commits.judge(steps);

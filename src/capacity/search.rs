@@ -212,7 +212,7 @@ mod tests {
                 },
                 command_seconds: 30.0,
                 timed_itself: true,
-fell_silent: false,
+                fell_silent: false,
             });
             let gave_out = (reached > capacity).then_some(Bottleneck::Slot);
             steps.push(CapacityStep {

@@ -50,7 +50,10 @@ pub fn complete_plan(plan: &mut Plan, subscription: &SubscriptionRow) {
         return;
     }
     plan.source = Source::Publications(subscription.publications.clone());
-    if let Some(slot) = &subscription.slot {
+    // A step of a search begins caught up. A copy would only keep our reader busy with old WAL.
+    if let Some(slot) = &subscription.slot
+        && !plan.is_part_of_search
+    {
         plan.slot = SlotPlan::Copy(slot.clone());
     }
 }
