@@ -63,11 +63,13 @@ Examples:
     Report(ReportArgs),
     /// Repeat a published benchmark on throwaway servers, and compare PostgreSQL builds
     Experiment(ExperimentArgs),
-    /// Check a server's prerequisites, with a remedy for each that it lacks
+    /// Check a server's prerequisites, or your tables against a subscriber's, with remedies
     #[command(after_help = "\
 Examples:
   walsoak check dbname=soak
-  walsoak check dbname=shop --publication everything")]
+  walsoak check dbname=shop --publication everything
+  walsoak check dbname=shop --all-tables --subscriber 'host=new dbname=shop'
+  walsoak check dbname=shop --subscription upgrade --subscriber 'host=new dbname=shop'")]
     Check(CheckArgs),
     /// Remove what ended runs left in a database
     #[command(after_help = "Example:\n  walsoak clean dbname=soak --dry-run")]

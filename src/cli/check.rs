@@ -7,18 +7,32 @@ use super::flags::{CONNINFO_HELP, existing_server, find_scenario};
 use super::terminal::print;
 use crate::model::Verdict;
 use crate::plan::{Plan, PublisherAddress, Readers, Source, SubscriberPlan};
-use crate::preflight::{self, CheckStatus, Target, advice};
+use crate::preflight::{self, Check, CheckStatus, Migration, Target, advice, subscribing};
 use crate::render::table::{row, table};
 use crate::server::RunObjects;
+use crate::server::catalog::Selection;
 
 #[derive(Args)]
 pub struct CheckArgs {
     #[arg(help = CONNINFO_HELP)]
     conninfo: Option<String>,
-    /// Check for watching this publication, and name what will hurt a migration; can be repeated
+    /// Check this publication's tables, and compare them with --subscriber's; can be repeated
     #[arg(long = "publication", value_name = "NAME")]
     publications: Vec<String>,
-    /// Check for running this workload [default: insert, unless --publication is given]
+    /// Check the tables that a publication FOR ALL TABLES would have, before there is one
+    #[arg(long, conflicts_with_all = ["publications", "workload", "readers"])]
+    all_tables: bool,
+    /// Compare the tables of this existing subscription on --subscriber
+    #[arg(
+        long,
+        value_name = "NAME",
+        requires = "subscriber",
+        conflicts_with_all = [
+            "publications", "all_tables", "workload", "readers", "publisher_address"
+        ]
+    )]
+    subscription: Option<String>,
+    /// Check for running this workload [default: insert, unless your own tables are named]
     #[arg(long, value_name = "NAME|FILE")]
     workload: Option<String>,
     /// Check for this many readers [default: 1]
@@ -33,10 +47,26 @@ pub struct CheckArgs {
 }
 
 impl CheckArgs {
+    fn selection(&self) -> Option<Selection> {
+        if self.all_tables {
+            return Some(Selection::AllTables);
+        }
+        if self.publications.is_empty() {
+            return None;
+        }
+        Some(Selection::Publications(self.publications.clone()))
+    }
+
+    /// Whether the question is what a subscription of the user's needs, rather than a run.
+    fn is_about_subscribing(&self) -> bool {
+        let describes_a_run = self.workload.is_some() || self.readers.is_some();
+        self.all_tables || (self.subscriber.is_some() && !describes_a_run)
+    }
+
     fn plan(&self) -> Result<Plan> {
         let mut plan = match &self.workload {
             Some(name) => find_scenario(name)?.into_plan(),
-            None if self.publications.is_empty() => find_scenario("insert")?.into_plan(),
+            None if self.selection().is_none() => find_scenario("insert")?.into_plan(),
             None => Plan::default(),
         };
         plan.source = if self.publications.is_empty() {
@@ -58,7 +88,6 @@ impl CheckArgs {
 }
 
 pub async fn run(args: &CheckArgs) -> Result<Verdict> {
-    let plan = args.plan()?;
     let target = Target {
         publisher: existing_server(args.conninfo.as_deref().unwrap_or_default())?,
         subscriber: args
@@ -67,9 +96,22 @@ pub async fn run(args: &CheckArgs) -> Result<Verdict> {
             .map(existing_server)
             .transpose()?,
     };
-    let inspection = preflight::inspect(plan, &target, RunObjects::default()).await?;
-    let mut checks = inspection.checks;
-    checks.extend(advice::gather(&inspection.publisher, &inspection.plan).await);
+    let checks = if let Some(name) = &args.subscription {
+        let plan = Plan {
+            subscriber: Some(SubscriberPlan {
+                publisher_address: None,
+                subscription: Some(name.clone()),
+            }),
+            ..Plan::default()
+        };
+        subscribing::check_existing(&target, plan).await?
+    } else if let Some(selection) = args.selection()
+        && args.is_about_subscribing()
+    {
+        subscribing::check_new(&target, selection).await?
+    } else {
+        check_for_a_run(args, &target).await?
+    };
     let rows = checks
         .iter()
         .map(|check| row![check.status, check.name, check.text]);
@@ -81,4 +123,26 @@ pub async fn run(args: &CheckArgs) -> Result<Verdict> {
         return Ok(Verdict::Fail);
     }
     Ok(Verdict::Pass)
+}
+
+async fn check_for_a_run(args: &CheckArgs, target: &Target) -> Result<Vec<Check>> {
+    let inspection = preflight::inspect(args.plan()?, target, RunObjects::default()).await?;
+    let subscriber = inspection.subscriber.as_ref().map(|found| &found.server);
+    let mut checks = Vec::new();
+    if let Some(selection) = args.selection() {
+        let migration = Migration {
+            publisher: &inspection.publisher,
+            selection,
+            subscriber,
+            subscription: None,
+        };
+        checks = migration.check_tables().await;
+    } else if subscriber.is_some() {
+        let text = "they were not compared, and what follows is only about walsoak's own workload: \
+                    add --publication NAME, --all-tables or --subscription NAME";
+        checks.push(Check::warning("your tables", text));
+    }
+    checks.extend(inspection.checks);
+    checks.extend(advice::gather(&inspection.publisher).await);
+    Ok(checks)
 }

@@ -3,14 +3,13 @@
 use std::time::Instant;
 
 use super::check::Check;
-use super::{could_not_check, migration};
-use crate::plan::{Plan, Source};
+use super::could_not_check;
 use crate::server::{Facts, Server, Topic, poll_position};
 use crate::{Error, Timestamp};
 
 const LARGEST_CLOCK_OFFSET_SECONDS: f64 = 1.0;
 
-pub async fn gather(publisher: &Server, plan: &Plan) -> Vec<Check> {
+pub async fn gather(publisher: &Server) -> Vec<Check> {
     let facts = &publisher.facts;
     let mut checks = Vec::new();
     if facts.may_replicate {
@@ -27,18 +26,10 @@ pub async fn gather(publisher: &Server, plan: &Plan) -> Vec<Check> {
         // Every run needs the same query.
         Err(error) => Check::failure("WAL position", could_not_check(&error)),
     });
-    if let Source::Publications(names) = &plan.source
-        && names.iter().all(|name| facts.publication(name).is_some())
-    {
-        match migration::concerns(publisher, names).await {
-            Ok(concerns) => checks.extend(concerns),
-            Err(error) => checks.push(Check::warning("tables", could_not_check(&error))),
-        }
-    }
     checks
 }
 
-async fn replication_login(publisher: &Server) -> Check {
+pub async fn replication_login(publisher: &Server) -> Check {
     const NAME: &str = "replication login";
     match publisher.replication(&[]).await {
         Ok(_) => Check::ok(NAME, "works"),
@@ -48,22 +39,23 @@ async fn replication_login(publisher: &Server) -> Check {
 
 fn prepared_transactions(facts: &Facts) -> Check {
     const NAME: &str = "prepared transactions";
-    let open = facts.usage.prepared_transactions;
     let most = facts.number("max_prepared_transactions");
     if most == 0 {
         let text = "max_prepared_transactions is 0, so two-phase workloads cannot run: raise it \
                     and restart the server";
         return Check::warning(NAME, text);
     }
-    if open > 0 {
-        let text =
-            format!("{open} are open, and making a slot waits for them: see pg_prepared_xacts");
-        return Check::warning(NAME, text);
-    }
-    Check::ok(NAME, format!("{open} open, of at most {most}"))
+    open_prepared_transactions(facts)
+        .unwrap_or_else(|| Check::ok(NAME, format!("0 open, of at most {most}")))
 }
 
-fn max_slot_wal_keep_size(facts: &Facts) -> Check {
+pub fn open_prepared_transactions(facts: &Facts) -> Option<Check> {
+    let open = facts.usage.prepared_transactions;
+    let text = format!("{open} are open, and making a slot waits for them: see pg_prepared_xacts");
+    (open > 0).then(|| Check::warning("prepared transactions", text))
+}
+
+pub fn max_slot_wal_keep_size(facts: &Facts) -> Check {
     const NAME: &str = "max_slot_wal_keep_size";
     match facts.setting(NAME) {
         "-1" => Check::warning(

@@ -1,89 +1,92 @@
-//! What will hurt a migration that relies on some publications. PostgreSQL's manual lists the
-//! [restrictions](https://www.postgresql.org/docs/current/logical-replication-restrictions.html).
-
-use std::collections::HashSet;
+//! Reads the user's schemas, and has them compared.
 
 use postgres_protocol::escape::escape_literal;
 
 use super::check::Check;
+use super::schema::{Circumstances, compare};
+use super::{could_not_check, publisher};
 use crate::Error;
-use crate::model::names::some_of;
-use crate::server::Server;
+use crate::server::catalog::{Published, Receiving, Selection};
+use crate::server::{Server, SubscriptionRow, Topic};
 
-/// This lists the user's sequences and tables. Each comes with its OID and those of the tables that
-/// it is a partition of, and with the concern that applies to it if it is published.
-///
-/// They are matched with the published tables on our side, because the planner cannot know how
-/// many those are, and would go through all of them for each table.
-const RELATIONS: &str = "
-    SELECT format('%I.%I', n.nspname, c.relname), array_to_string(
-        c.oid || ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid)), ' '), CASE
-        WHEN c.relkind = 'S' THEN 'sequences'
-        WHEN c.relreplident = 'f' THEN 'replica identity full'
-        WHEN NOT EXISTS (
-            SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indimmediate
-            AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident END
-            ) THEN 'tables without a key'
-        ELSE '' END
-    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-    WHERE c.relkind IN ('r', 'S') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
-    ORDER BY 1";
+/// The user's tables, and where they are to go.
+pub struct Migration<'s> {
+    pub publisher: &'s Server,
+    pub selection: Selection,
+    pub subscriber: Option<&'s Server>,
+    /// Without this, the subscription is yet to be made, by the roles that we are logged in as.
+    pub subscription: Option<&'s SubscriptionRow>,
+}
 
-/// Each concern's name, and why it matters.
-const CONCERNS: [(&str, &str); 4] = [
-    (
-        "tables without a key",
-        "Their updates and deletes fail on the publisher: add a primary key, or set a replica \
-         identity",
-    ),
-    (
-        "replica identity full",
-        "Each update sends the whole old row, and the subscriber may scan the table for it: use a \
-         key",
-    ),
-    (
-        "tables left out",
-        "Their rows will not arrive: add them with ALTER PUBLICATION, or copy them at the cutover",
-    ),
-    (
-        "sequences",
-        "Their values are not replicated: set them on the subscriber at the cutover",
-    ),
-];
-
-pub async fn concerns(publisher: &Server, publications: &[String]) -> Result<Vec<Check>, Error> {
-    let mut admin = publisher.admin().await?;
-    let mut published: HashSet<String> = HashSet::new();
-    for name in publications {
-        // The view pg_publication_tables calls this too, and then looks up each table's columns.
-        let name = escape_literal(name);
-        let sql = format!("SELECT relid FROM pg_get_publication_tables({name})");
-        published.extend(admin.query_column::<String>(&sql).await?);
-    }
-    let mut found: Vec<(String, String)> = Vec::new();
-    for row in admin.query(RELATIONS).await? {
-        let oids: String = row.get(1)?;
-        let mut concern: String = row.get(2)?;
-        if concern != "sequences" && !oids.split(' ').any(|oid| published.contains(oid)) {
-            concern = "tables left out".into();
+impl Migration<'_> {
+    /// Returns what is found in the tables, worst first. It is empty if a publication does not
+    /// exist or our role is unknown, which the checks of the servers report.
+    pub async fn check_tables(&self) -> Vec<Check> {
+        let facts = &self.publisher.facts;
+        let mut names = self.selection.names().iter();
+        if !facts.knows(&[Topic::Role]) || names.any(|name| facts.publication(name).is_none()) {
+            return Vec::new();
         }
-        found.push((row.get(0)?, concern));
-    }
-    admin.close();
-
-    let mut checks = Vec::new();
-    for (concern, why) in CONCERNS {
-        let mut relations = Vec::new();
-        for (name, its_concern) in &found {
-            if its_concern == concern {
-                relations.push(name);
+        match self.read_and_compare().await {
+            Ok(checks) => checks,
+            Err(error) if self.is_only_watched() => {
+                vec![Check::warning("tables", could_not_check(&error))]
             }
+            Err(error) => vec![Check::failure("tables", could_not_check(&error))],
         }
-        checks.push(if relations.is_empty() {
-            Check::ok(concern, "none")
-        } else {
-            Check::warning(concern, format!("{}. {why}", some_of(relations)))
-        });
     }
-    Ok(checks)
+
+    /// Checks that each of the publications exists.
+    pub fn check_publications(&self) -> Vec<Check> {
+        let facts = &self.publisher.facts;
+        if !facts.knows(&[Topic::Publications]) {
+            return Vec::new();
+        }
+        let names = self.selection.names().iter();
+        names
+            .map(|name| publisher::publication(facts, name))
+            .collect()
+    }
+
+    /// Whether nothing suggests a subscription: `watch` reads a publication without any SELECT.
+    fn is_only_watched(&self) -> bool {
+        self.subscriber.is_none() && self.selection != Selection::AllTables
+    }
+
+    async fn read_and_compare(&self) -> Result<Vec<Check>, Error> {
+        let walsender_role = self.walsender_role().await?;
+        let may_subscribe = self.subscriber.is_some_and(|it| it.facts.may_subscribe);
+        let circumstances = Circumstances {
+            is_published: self.selection != Selection::AllTables,
+            knows_reader: match self.subscription {
+                Some(_) => walsender_role.is_some(),
+                None => !self.is_only_watched(),
+            },
+            knows_owner: self.subscription.is_some() || may_subscribe,
+        };
+        let reader = walsender_role.unwrap_or_else(|| self.publisher.facts.quoted_role.clone());
+        let published = Published::read(self.publisher, &self.selection, &reader).await?;
+        let mut receiving = None;
+        if let Some(subscriber) = self.subscriber {
+            receiving = Some(Receiving::read(subscriber, self.subscription, &published).await?);
+        }
+        Ok(compare(&published, receiving.as_ref(), circumstances))
+    }
+
+    /// Returns the role that the subscription is logged in as, if it is connected. Only a
+    /// superuser could read that in its connection string.
+    async fn walsender_role(&self) -> Result<Option<String>, Error> {
+        let Some(slot) = self.subscription.and_then(|it| it.slot.as_ref()) else {
+            return Ok(None);
+        };
+        let sql = format!(
+            "SELECT usesysid::regrole FROM pg_replication_slots \
+             JOIN pg_stat_activity ON pid = active_pid WHERE slot_name::text = {}",
+            escape_literal(slot)
+        );
+        let mut connection = self.publisher.connect(&[]).await?;
+        let role = connection.query_column(&sql).await?.pop();
+        connection.close();
+        Ok(role)
+    }
 }

@@ -9,13 +9,16 @@ mod migration;
 mod other_slots;
 mod publisher;
 mod resources;
+mod schema;
 mod subscriber;
+pub mod subscribing;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
 pub use check::{Check, CheckStatus};
+pub use migration::Migration;
 
 use crate::Error;
 use crate::model::RunId;

@@ -29,7 +29,7 @@ pub fn prerequisites(facts: &Facts, plan: &Plan) -> Vec<Check> {
     list.checks
 }
 
-fn version(facts: &Facts, plan: &Plan) -> Check {
+pub fn version(facts: &Facts, plan: &Plan) -> Check {
     const NAME: &str = "version";
     let is_standby = facts.report.standby;
     if is_standby && plan.has_workload() {
@@ -50,7 +50,7 @@ fn version(facts: &Facts, plan: &Plan) -> Check {
     Check::ok(NAME, format!("PostgreSQL {}{role}", facts.report.version))
 }
 
-fn wal_level(facts: &Facts, plan: &Plan) -> Check {
+pub fn wal_level(facts: &Facts, plan: &Plan) -> Check {
     const NAME: &str = "wal_level";
     let level = facts.setting(NAME);
     // From PostgreSQL 19 on, a logical slot on the primary raises the level that is in effect.
@@ -105,7 +105,7 @@ fn reading(list: &mut Checklist, facts: &Facts, plan: &Plan) {
     }
 }
 
-fn may_replicate(facts: &Facts) -> Check {
+pub fn may_replicate(facts: &Facts) -> Check {
     const NAME: &str = "replication";
     let role = &facts.quoted_role;
     if facts.may_replicate {
@@ -148,7 +148,7 @@ fn standby_names(facts: &Facts, plan: &Plan) -> Check {
     }
 }
 
-fn publication(facts: &Facts, name: &str) -> Check {
+pub fn publication(facts: &Facts, name: &str) -> Check {
     const NAME: &str = "publication";
     let Some(publication) = facts.publication(name) else {
         let known = some_of(facts.publications.iter().map(|known| &known.name));

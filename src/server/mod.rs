@@ -3,6 +3,7 @@
 mod activity;
 mod alterations;
 mod backoff;
+pub mod catalog;
 mod exclusive;
 mod facts;
 mod find_objects;

@@ -21,6 +21,12 @@ pub struct SubscriptionRow {
     pub disable_on_error: bool,
     pub streaming: Streaming,
     pub two_phase: bool,
+    pub binary: bool,
+    /// Whether changes are applied as the subscription's owner, rather than as each table's.
+    pub run_as_owner: bool,
+    /// These two are quoted where SQL needs it.
+    pub quoted_name: String,
+    pub quoted_owner: String,
 }
 
 impl SubscriptionRow {
@@ -40,9 +46,15 @@ impl SubscriptionRow {
         } else {
             "false, false"
         };
+        let run_as_owner = if connection.major_version() >= 16 {
+            "subrunasowner"
+        } else {
+            "true"
+        };
         let sql = format!(
             "SELECT oid, subname, subslotname, unnest(subpublications), subenabled, substream, \
-             {since_15} FROM pg_subscription WHERE {condition}"
+             {since_15}, subbinary, {run_as_owner}, quote_ident(subname), subowner::regrole \
+             FROM pg_subscription WHERE {condition}"
         );
         let rows = connection.query(&sql).await?;
         let Some(first) = rows.first() else {
@@ -65,6 +77,10 @@ impl SubscriptionRow {
             },
             disable_on_error: first.is(6)?,
             two_phase: first.is(7)?,
+            binary: first.is(8)?,
+            run_as_owner: first.is(9)?,
+            quoted_name: first.get(10)?,
+            quoted_owner: first.get(11)?,
         }))
     }
 }

@@ -43,7 +43,7 @@ fn one_failing_query_hides_no_other_check() {
         ("pg_stat_get_wal_senders", "failure", "walsender"),
         ("pg_lock_status", "failure", "leftovers"),
         ("pg_show_all_settings", "failure", "wal_level"),
-        ("pg_get_publication_tables", "warning", "sequences"),
+        ("format_type", "warning", "sequences"),
     ] {
         server.sql(&format!("REVOKE ALL ON FUNCTION {function} FROM PUBLIC"));
         let ended = Walsoak::start(&format!("check {app} --publication p")).finish();
