@@ -48,6 +48,16 @@ pub fn check(pair: &TablePair, findings: &mut Findings) {
         return;
     }
     let identity = pair.source.identity();
+    // It also refuses if the column list lacks some of the identity.
+    let is_listed = |column: &&str| pair.sent.sends(column);
+    let is_beyond_list = match &identity {
+        Identity::Key(key) => !key.iter().all(is_listed),
+        Identity::Full => true,
+        Identity::Nothing => false,
+    };
+    if pair.sent.has_column_list && is_beyond_list {
+        return;
+    }
     let sent: Vec<&str> = match &identity {
         Identity::Full => pair.sent.columns.iter().map(String::as_str).collect(),
         Identity::Key(key) => key.clone(),
