@@ -110,6 +110,11 @@ fn only_the_tables_of_a_publication_can_fail_it_and_no_lock_is_waited_for() {
     let output = check(&pair, "dba", "--publication few --publication ids");
     assert_line(&output.exits(1).stdout, "failure", "column lists", "orders");
 
+    pair.publisher.sql("ALTER TABLE orders ADD unlisted int");
+    let output = check(&pair, "dba", "--publication ids").exits(1).stdout;
+    assert_line(&output, "failure", "missing columns", "orders.unlisted");
+    pair.publisher.sql("ALTER TABLE orders DROP unlisted");
+
     const MAY_HAVE_ROWS: &str = "tables that may have rows";
     pair.subscriber.sql("INSERT INTO orders DEFAULT VALUES");
     let output = check(&pair, "dba", "--publication shop").exits(0).stdout;

@@ -51,9 +51,11 @@ const OWN_CONSTRAINTS: Rule = Rule::warning(
 );
 
 pub fn check(pair: &TablePair, findings: &mut Findings) {
+    // The copy of PostgreSQL 14 knows nothing of column lists.
+    let copies_every_column = pair.subscriber.major < 15 && pair.is_yet_to_be_copied();
     for column in &pair.source.columns {
         let twin = pair.target.column(&column.name);
-        if pair.sent.sends(&column.name) {
+        if pair.sent.sends(&column.name) || (copies_every_column && !column.is_generated) {
             sent_column(pair, column, twin, findings);
         } else if column.is_generated && twin.is_some_and(|twin| !twin.is_generated) {
             findings.add(NOT_GENERATED, full_name(pair.source, column));
