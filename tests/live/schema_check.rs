@@ -79,6 +79,14 @@ fn all_tables_gives_the_answer_before_there_is_a_publication() {
         assert!(has_line(line, status, name, text), "{name}\n{output}");
     }
     assert_line(&output, "warning", "subscription owner", "were not checked");
+
+    // Whoever subscribes, the apply acts as the table's owner.
+    pair.subscriber.sql(
+        "ALTER TABLE orders OWNER TO plain, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
+    );
+    let output = check(&pair, "dba", "--all-tables").exits(1).stdout;
+    let rule = "row security on the subscriber";
+    assert_line(&output, "failure", rule, "  public.orders. ");
     assert_eq!(
         pair.publisher.value("SELECT count(*) FROM pg_publication"),
         "0"

@@ -53,9 +53,7 @@ pub fn compare(
             columns::check(&pair, &mut findings);
             partitions::check(&pair, &mut findings);
             identity::check(&pair, &mut findings);
-            if circumstances.knows_owner {
-                rights::check_writing(&pair, &mut findings);
-            }
+            rights::check_writing(&pair, circumstances.knows_owner, &mut findings);
         }
         if is_yet_to_be_copied {
             let is_certain = circumstances.knows_reader;

@@ -63,14 +63,15 @@ pub fn check_reading(
     }
 }
 
-/// PostgreSQL 14 checks nothing, since only a superuser may own a subscription there.
-pub fn check_writing(pair: &TablePair, findings: &mut Findings) {
+/// `knows_owner` says whether the subscription is owned by the role whose rights were read.
+pub fn check_writing(pair: &TablePair, knows_owner: bool, findings: &mut Findings) {
     let (subscriber, target) = (pair.subscriber, pair.target);
     let role = &subscriber.role;
+    // PostgreSQL 14 checks nothing, since only a superuser may own a subscription there.
     if subscriber.major < 15 {
         return;
     }
-    if !target.role_rights.may_use_schema {
+    if knows_owner && !target.role_rights.may_use_schema {
         lacks_usage(MAY_NOT_WRITE, target, role, findings);
     }
     let acts_as_table_owner = match &subscriber.subscription {
@@ -78,9 +79,12 @@ pub fn check_writing(pair: &TablePair, findings: &mut Findings) {
         None => subscriber.major >= 16,
     };
     if !acts_as_table_owner {
-        return check_role(pair, role, &target.role_rights, findings);
+        if knows_owner {
+            check_role(pair, role, &target.role_rights, findings);
+        }
+        return;
     }
-    if target.role_may_become_owner {
+    if target.role_may_become_owner || !knows_owner {
         return check_role(pair, &target.quoted_owner, &target.owner_rights, findings);
     }
     let has_another_way = subscriber.subscription.is_none()

@@ -17,8 +17,8 @@ const MISSING_PARTITIONS: Rule = Rule::failure(
 const HAS_ROWS: Rule = Rule::failure(
     "tables with rows",
     "They are yet to be copied, and the copy will stop at a duplicate key, or else double the \
-     rows: subscribe WITH (copy_data = false) if they are up to date, or empty them on the \
-     subscriber",
+     rows. If a subscription has copied them already, check it with --subscription. Otherwise \
+     empty them on the subscriber, or use copy_data = false if they are up to date",
 );
 const MAY_HAVE_ROWS: Rule = Rule::warning(
     "tables that may have rows",

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{check, has_line};
 use crate::pair::{Pair, conninfo};
-use crate::server::{rows, wait_for};
+use crate::server::{rows, versions, wait_for};
 
 /// See the top of cases.toml.
 #[derive(Deserialize, Default)]
@@ -184,14 +184,11 @@ fn check_fails_on_just_what_stops_an_upgrade_from_14_to_18() {
 }
 
 #[test]
-fn check_honours_what_newer_publications_can_do() {
+fn check_knows_what_differs_between_versions() {
     prove("18", "18", |case| case.publisher_since > 14);
-}
-
-#[test]
-#[ignore = "takes minutes, and needs every version"]
-fn check_fails_on_just_what_stops_any_version() {
-    for (publisher, subscriber) in [("18", "14"), ("17", "15"), ("15", "16"), ("16", "17")] {
-        prove(publisher, subscriber, |_| true);
+    for version in versions() {
+        if version != "14" && version != "18" {
+            prove(&version, &version, |_| true);
+        }
     }
 }
