@@ -35,9 +35,6 @@ struct Cases {
     case: Vec<Case>,
 }
 
-/// These are about the servers. Any other warning has to be one that the case expects.
-const ALWAYS: [&str; 1] = ["max_slot_wal_keep_size"];
-
 struct Bench {
     pair: Pair,
     publisher: Client,
@@ -115,8 +112,8 @@ impl Bench {
             for (rule, text) in expected {
                 assert!(has_line(&output, status, rule, text), "{rule}\n{output}");
             }
-            let found = output.lines().filter(|line| line.starts_with(status));
-            let found = found.filter(|line| !ALWAYS.iter().any(|name| line.contains(name)));
+            let about_tables = output.lines().take_while(|line| !line.starts_with("ok"));
+            let found = about_tables.filter(|line| line.starts_with(status));
             assert_eq!(found.count(), expected.len(), "{output}");
         }
     }
