@@ -106,6 +106,10 @@ impl Backlog {
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
+
+    pub fn front(&self) -> Option<&Unapplied> {
+        self.entries.front()
+    }
 }
 
 #[cfg(test)]

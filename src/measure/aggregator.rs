@@ -253,7 +253,12 @@ impl Aggregator {
             return;
         }
         for consumer in &mut self.snapshot.consumers {
-            let behind = consumer.status.behind.map(|behind| behind.seconds);
+            let mut behind = consumer.status.behind;
+            // A lower bound grows with the run's time, even while a subscription catches up.
+            if consumer.id.kind == ConsumerKind::Subscription {
+                behind.take_if(|behind| behind.at_least);
+            }
+            let behind = behind.map(|behind| behind.seconds);
             consumer
                 .trend
                 .record(at_seconds, behind, consumer.delivery.session.waited_seconds);

@@ -23,6 +23,7 @@ mod slot_problem;
 mod stage;
 mod standby;
 mod subscription;
+mod subscription_problem;
 mod timeline;
 mod transactions;
 pub mod units;
@@ -50,6 +51,7 @@ pub use standby::{absent_standbys, standby_wait_text};
 pub use subscription::{
     CopyReport, SubscribedTable, SubscriptionErrors, SubscriptionReport, TableState,
 };
+pub use subscription_problem::{Standstill, SubscriptionProblem};
 pub use timeline::Point;
 pub use transactions::{Notable, TransactionsReport};
 pub use verdict::Verdict;

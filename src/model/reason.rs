@@ -10,6 +10,7 @@ use super::retention::Retention;
 use super::server::ServerRole;
 use super::slot::Behind;
 use super::slot_problem::SlotProblem;
+use super::subscription_problem::SubscriptionProblem;
 use super::units::{Span, figure, grouped, seconds};
 use super::verdict::Verdict;
 
@@ -43,6 +44,10 @@ pub enum Reason {
     },
     NotCompared,
     Consumer(ConsumerProblem),
+    Subscription {
+        name: String,
+        problem: SubscriptionProblem,
+    },
 
     // These concern the limits. A lag without a `load` is that of the whole stream.
     LagAboveLimit {
@@ -205,6 +210,7 @@ impl Reason {
     pub fn verdict(&self) -> Verdict {
         match self {
             Reason::Consumer(problem) => problem.verdict(),
+            Reason::Subscription { problem, .. } => problem.verdict(),
             Reason::Slot { problem, .. } => problem.verdict(),
             Reason::Findings { .. }
             | Reason::TableDiffers { .. }
@@ -271,6 +277,7 @@ impl fmt::Display for Reason {
             ),
 
             Reason::Consumer(problem) => problem.fmt(f),
+            Reason::Subscription { name, problem } => write!(f, "subscription {name} {problem}"),
             Reason::TableDiffers { difference } => f.write_str(difference),
             Reason::NotCompared => f.write_str("the subscriber's tables were not compared"),
 

@@ -32,6 +32,11 @@ pub struct SubscriptionReport {
     pub copy: Option<CopyReport>,
     /// The commits that our reader saw, and that were not visible when the run ended.
     pub invisible_commits: u64,
+    /// How much further behind it was, at its best, in the last third of the run than in the first.
+    /// These two are only in the run file, and absent where a third has no reading.
+    pub backlog_growth_seconds: Option<f64>,
+    /// Whether it grew from each third to the next, by more than a busy machine explains.
+    pub backlog_grows: Option<bool>,
 }
 
 impl SubscriptionReport {
@@ -52,6 +57,23 @@ pub struct SubscriptionErrors {
     pub sync: u64,
     /// PostgreSQL 18 counts these, by names such as `insert_exists`. None here is 0.
     pub conflicts: BTreeMap<String, u64>,
+}
+
+impl SubscriptionErrors {
+    /// Adds what the server's counters have gained. One that fell was reset meanwhile.
+    pub fn add_gain(&mut self, last: &SubscriptionErrors, now: &SubscriptionErrors) {
+        let add = |total: &mut u64, last: u64, now: u64| {
+            *total = total.saturating_add(now.checked_sub(last).unwrap_or(now));
+        };
+        add(&mut self.apply, last.apply, now.apply);
+        add(&mut self.sync, last.sync, now.sync);
+        for (name, &count) in &now.conflicts {
+            let last = last.conflicts.get(name).copied().unwrap_or(0);
+            if count != last {
+                add(self.conflicts.entry(name.clone()).or_default(), last, count);
+            }
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ mod validate;
 
 use std::ffi::OsString;
 use std::str::FromStr;
+use std::time::Duration;
 
 pub use fault::{Fault, FaultKind};
 pub use limits::Limits;
@@ -24,6 +25,9 @@ pub use stream::{ReadMode, Readers, StreamPlan, StreamingMode};
 use crate::Lsn;
 use crate::model::units::{Count, Span};
 use crate::model::{ConsumerId, ConsumerKind};
+
+/// A watch waits this long for its reader to catch up, and as long for the user's subscription.
+const WATCH_DRAIN_LIMIT: Duration = Duration::from_secs(30);
 
 pub type Transactions = Count<1, 1_000_000_000_000>;
 
@@ -155,6 +159,15 @@ impl Plan {
     /// Returns when the load is stopped, if it has not ended before.
     pub fn load_deadline(&self) -> Option<Span> {
         Some(Span(self.stop.duration?.0 + self.command_grace.0))
+    }
+
+    /// Returns how long a consumer that makes progress is waited for at the end. The user's
+    /// subscription may be hours behind, which is worth waiting for only after a load of the run's.
+    pub fn drain_limit(&self) -> Duration {
+        if self.existing_subscription().is_some() && !self.writes_load() {
+            return WATCH_DRAIN_LIMIT;
+        }
+        Duration::MAX
     }
 
     pub fn has_reader(&self) -> bool {

@@ -5,6 +5,7 @@ pub mod advice;
 mod check;
 mod common;
 mod existing;
+mod identity;
 mod migration;
 mod other_slots;
 mod publisher;

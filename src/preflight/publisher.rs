@@ -21,6 +21,9 @@ pub fn prerequisites(facts: &Facts, plan: &Plan) -> Vec<Check> {
     }
     if plan.has_workload() {
         writing(&mut list, facts, plan);
+    } else if plan.existing_subscription().is_some() {
+        let needed = resources::other_sessions(plan);
+        list.add(&[Settings, Usage], resources::sessions(facts, needed));
     }
     if let Some(name) = &plan.limits.judge_slot {
         list.add(&[Slots], slot_check(name, usable_slot(facts, name)));
@@ -85,13 +88,20 @@ fn wal_level_on_demand(facts: &Facts, plan: &Plan) -> Check {
 }
 
 fn reading(list: &mut Checklist, facts: &Facts, plan: &Plan) {
-    list.add(&[Role], may_replicate(facts));
+    let mut replication = may_replicate(facts);
+    if !facts.may_replicate && plan.command == "watch" && plan.existing_subscription().is_some() {
+        replication.text += ", or pass --no-slot";
+    }
+    list.add(&[Role], replication);
     list.add(&[Settings, Usage], resources::walsenders(facts, plan));
     list.add(&[Settings], standby_names(facts, plan));
     if !matches!(plan.slot, SlotPlan::Consume(_)) {
         list.add(&[Settings, Slots], resources::slots(facts, plan));
     }
-    if let SlotPlan::Copy(name) = &plan.slot {
+    // A subscription's slot has a check of its own.
+    if let SlotPlan::Copy(name) = &plan.slot
+        && plan.existing_subscription().is_none()
+    {
         list.add(&[Role, Slots], slot_check(name, local_slot(facts, name)));
     }
     if let SlotPlan::Consume(name) = &plan.slot {

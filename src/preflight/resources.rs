@@ -5,6 +5,9 @@ use super::check::Check;
 use crate::plan::Plan;
 use crate::server::Facts;
 
+/// One session polls the apply worker, and one samples it.
+pub const SESSIONS_ON_SUBSCRIBER: i64 = 2;
+
 /// Something of which each reader needs one, and so does a subscription.
 struct ConsumerResource {
     name: &'static str,
@@ -67,17 +70,19 @@ pub fn slots(facts: &Facts, plan: &Plan) -> Check {
 }
 
 /// Counts the sessions that a run can have beside its writers and walsenders.
-fn other_sessions(plan: &Plan) -> i64 {
+pub fn other_sessions(plan: &Plan) -> i64 {
     let monitor = 1;
     // One makes and removes our objects. While slots are made, each reader asks what it waits for.
     let admin = plan.readers().max(1);
     let loads = plan.loads.iter();
     let altering_publication = loads.filter(|load| load.transaction.publication_race);
-    (monitor + admin + altering_publication.count()) as i64
+    let sampler = usize::from(plan.subscriber.is_some() || plan.limits.judge_slot.is_some());
+    let published_tables = usize::from(plan.existing_subscription().is_some());
+    (monitor + admin + altering_publication.count() + sampler + published_tables) as i64
 }
 
-pub fn connections(facts: &Facts, plan: &Plan) -> Check {
-    const NAME: &str = "connections";
+/// Returns how many more sessions we may open, and what limits them.
+fn free_connections(facts: &Facts) -> (i64, String) {
     let usage = &facts.usage;
     let on_server = facts.number("max_connections") - usage.reserved_connections - usage.sessions;
     let mut free = on_server;
@@ -94,7 +99,24 @@ pub fn connections(facts: &Facts, plan: &Plan) -> Check {
         free = in_database;
         limit = format!("the CONNECTION LIMIT of database {}", facts.quoted_database);
     }
-    let free = free.max(0);
+    (free.max(0), limit)
+}
+
+/// Checks the room for the sessions of a run without writers.
+pub fn sessions(facts: &Facts, needed: i64) -> Check {
+    const NAME: &str = "connections";
+    let (free, limit) = free_connections(facts);
+    if needed <= free {
+        return Check::ok(NAME, format!("{free} free, for {needed} sessions"));
+    }
+    let text =
+        format!("{needed} sessions do not fit in the {free} free connections: raise {limit}");
+    Check::failure(NAME, text)
+}
+
+pub fn connections(facts: &Facts, plan: &Plan) -> Check {
+    const NAME: &str = "connections";
+    let (free, limit) = free_connections(facts);
     let writers = plan.writers() as i64;
     let others = other_sessions(plan);
     if writers + others <= free {

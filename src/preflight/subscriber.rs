@@ -2,7 +2,7 @@
 
 use super::check::{Check, Checklist};
 use super::common::{leftovers, may_write, other_consumers};
-use super::{could_not_check, resources};
+use super::{could_not_check, existing, resources};
 use crate::plan::Plan;
 use crate::server::Topic::{Leftovers, Publications, Role, Settings, Slots, Usage};
 use crate::server::{Facts, Server, Subscriber, lock_demand};
@@ -14,8 +14,8 @@ const HONOURS_OPTIONS_SINCE: [(u32, u32); 4] = [(15, 16), (16, 12), (17, 8), (18
 
 pub async fn prerequisites(subscriber: &Subscriber, publisher: &Server, plan: &Plan) -> Vec<Check> {
     let facts = &subscriber.server.facts;
-    if subscriber.existing.is_some() {
-        return Checklist::new(facts).checks;
+    if let Some(subscription) = &subscriber.existing {
+        return existing::checks(subscription, &subscriber.server, publisher).await;
     }
     let mut locks = lock_demand::on_subscriber(plan);
     if subscriber.server.is_same_cluster(publisher) {

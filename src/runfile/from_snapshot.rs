@@ -8,7 +8,7 @@ use super::format::{
     ConsumerSection, FORMAT, FindingExample, LoadSection, Results, RunFile, SessionSection,
     StreamSection, SubscriberSection, WrittenSection,
 };
-use crate::measure::verdict::not_checked;
+use crate::measure::verdict::{GROWTH_NOISE_SECONDS, not_checked};
 use crate::measure::{ConsumerSnapshot, LoadDelivery, Rates, Snapshot};
 use crate::model::{
     ConsumerKind, FindingCounts, FindingKind, ProcessReport, Reason, StreamCounts, WriteCounts,
@@ -221,6 +221,11 @@ fn consumer_section(run: &Snapshot, consumer: &ConsumerSnapshot) -> ConsumerSect
 fn subscriber_section(run: &Snapshot) -> Option<SubscriberSection> {
     let info = run.info.subscriber.as_ref()?;
     let subscription = run.consumer(ConsumerKind::Subscription)?;
+    let mut report = subscription.status.subscription.clone();
+    if let (Some(report), Some(troughs)) = (&mut report, subscription.trend.troughs()) {
+        report.backlog_growth_seconds = Some(troughs.late - troughs.early);
+        report.backlog_grows = Some(troughs.has_only_grown(GROWTH_NOISE_SECONDS));
+    }
     Some(SubscriberSection {
         server: info.server.clone(),
         streaming: info.stream.streaming.to_string(),
@@ -230,7 +235,7 @@ fn subscriber_section(run: &Snapshot) -> Option<SubscriberSection> {
         peak_behind: subscription.status.peak_behind,
         apply_errors: subscription.status.apply_errors,
         compared: subscription.comparison.clone(),
-        subscription: subscription.status.subscription.clone(),
+        subscription: report,
     })
 }
 

@@ -22,6 +22,7 @@ mod standby_names;
 mod subscriber;
 pub mod subscription;
 mod subscription_row;
+mod subscription_status;
 mod xid;
 
 pub use activity::{PROCESS_DESCRIPTION, oldest_open_transaction, reads_publications};
@@ -38,4 +39,7 @@ pub use schema::{create_publication, end_of_writes, flush_sql};
 pub use standby_names::is_synchronous_standby;
 pub use subscriber::Subscriber;
 pub use subscription_row::{SubscriptionRow, all_subscriptions};
+pub use subscription_status::{
+    ApplyWorker, SyncWorker, WorkerActivity, poll_errors, poll_workers, prepare_worker_poll,
+};
 pub use xid::next_xid;

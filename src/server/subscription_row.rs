@@ -27,6 +27,8 @@ pub struct SubscriptionRow {
     /// These two are quoted where SQL needs it.
     pub quoted_name: String,
     pub quoted_owner: String,
+    /// Whether our role sees its workers in `pg_stat_activity` in full.
+    pub shows_activity: bool,
 }
 
 impl SubscriptionRow {
@@ -53,7 +55,8 @@ impl SubscriptionRow {
         };
         let sql = format!(
             "SELECT oid, subname, subslotname, unnest(subpublications), subenabled, substream, \
-             {since_15}, subbinary, {run_as_owner}, quote_ident(subname), subowner::regrole \
+             {since_15}, subbinary, {run_as_owner}, quote_ident(subname), subowner::regrole, \
+             pg_has_role(subowner, 'USAGE') OR pg_has_role('pg_read_all_stats', 'USAGE') \
              FROM pg_subscription WHERE {condition}"
         );
         let rows = connection.query(&sql).await?;
@@ -81,6 +84,7 @@ impl SubscriptionRow {
             run_as_owner: first.is(9)?,
             quoted_name: first.get(10)?,
             quoted_owner: first.get(11)?,
+            shows_activity: first.is(12)?,
         }))
     }
 }

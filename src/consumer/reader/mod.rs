@@ -33,7 +33,7 @@ use super::backlog::SharedBacklog;
 use crate::Lsn;
 use crate::actor::{ActorContext, Threads, wait_until};
 use crate::measure::{ConsumerStatus, Delivery, PositionId, decodable};
-use crate::model::{ConsumerId, SlotReport};
+use crate::model::{ConsumerId, Reason, SlotReport, Unfinished};
 use crate::plan::Plan;
 use crate::replication::StreamOptions;
 use crate::verify::Verifier;
@@ -74,6 +74,7 @@ pub struct Reader {
     state: Arc<Mutex<ReaderState>>,
     /// Whether the run forces the last flush, which then ends with a whole record.
     ends_on_a_record: bool,
+    drain_limit: Duration,
     /// This is handed to the thread when it starts.
     work: Option<ReaderThread>,
     threads: Threads,
@@ -129,6 +130,7 @@ impl Reader {
             position_id,
             state,
             ends_on_a_record: plan.has_workload(),
+            drain_limit: plan.drain_limit(),
         }
     }
 }
@@ -191,7 +193,7 @@ impl Consumer for Reader {
         };
         let mut last_position = Lsn::ZERO;
         let mut moved_at = Instant::now();
-        wait_until(|| {
+        let drained = wait_until(|| {
             let position = self.position();
             if position != last_position {
                 last_position = position;
@@ -199,8 +201,17 @@ impl Consumer for Reader {
             }
             let rests_near_end = position >= near_end && moved_at.elapsed() > AT_REST;
             position >= end || rests_near_end || self.has_reached_its_stop()
-        })
-        .await;
+        });
+        if tokio::time::timeout(self.drain_limit, drained)
+            .await
+            .is_err()
+        {
+            self.context.journal.objection(Reason::Unfinished {
+                work: "reading the subscription's backlog".into(),
+                cause: Unfinished::Error("a longer --duration gives it time".into()),
+            });
+            return;
+        }
         self.state.lock().has_read_all = true;
     }
 

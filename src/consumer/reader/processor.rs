@@ -33,6 +33,10 @@ pub struct Processor {
     pub printer: Option<JsonLines>,
     /// Each commit is entered in these, so that other consumers can be timed.
     pub backlogs: Vec<SharedBacklog>,
+    /// A commit up to here is from before the run. It goes to the backlogs, and counts for nothing.
+    pub run_begins: Lsn,
+    /// When the last of those came. A commit that had to wait behind it says nothing of the publisher.
+    old_commit_at: Option<Instant>,
     /// Whether it has reached the place where it was told to stop.
     pub is_done: bool,
     journal: Journal,
@@ -57,6 +61,8 @@ impl Processor {
             verifier,
             printer: None,
             backlogs: Vec::new(),
+            run_begins: Lsn::ZERO,
+            old_commit_at: None,
             is_done: false,
             journal,
             decoder: Decoder::new(),
@@ -220,6 +226,13 @@ impl Processor {
                             work: work_of(transaction, &commit),
                         });
                     }
+                }
+                if commit.end_lsn <= self.run_begins {
+                    self.old_commit_at = Some(arrival.now);
+                    return Ok(true);
+                }
+                if self.old_commit_at.is_some() && times.committed_at() < self.old_commit_at {
+                    times.forget_lag();
                 }
                 record_commit(transaction, &times, tally);
                 self.commits_left -= 1;

@@ -19,7 +19,9 @@ use super::silence::{Silence, SilenceLimits, is_held};
 use super::{MessageSink, ReaderState};
 use crate::Lsn;
 use crate::actor::ActorContext;
-use crate::measure::{ClockPoll, CommitClock, POLL_INTERVAL, PositionId, PositionSource};
+use crate::measure::{
+    ClockPoll, CommitClock, POLL_INTERVAL, PositionId, PositionSource, decodable,
+};
 use crate::model::units::Span;
 use crate::plan::ReadMode;
 use crate::replication::EventStream;
@@ -59,9 +61,11 @@ impl Pump {
     }
 
     pub fn publish_position(&self) {
-        let mut observed = self.context.observed.lock();
-        observed.record_position(self.position_id, self.position(), PositionSource::Direct);
-        drop(observed);
+        // A subscription's old backlog is not one of ours.
+        if self.position() >= decodable(self.processor.run_begins) {
+            let mut observed = self.context.observed.lock();
+            observed.record_position(self.position_id, self.position(), PositionSource::Direct);
+        }
         if self.processor.is_done {
             self.state.lock().is_done = true;
         }

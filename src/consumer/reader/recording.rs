@@ -70,6 +70,11 @@ impl<'a> CommitTimes<'a> {
         Some(now.checked_sub(self.lag?.total()).unwrap_or(now))
     }
 
+    /// Leaves the commit without a sample of its lag.
+    pub fn forget_lag(&mut self) {
+        self.lag = None;
+    }
+
     /// A transaction belongs to the warm-up by its due time or, without one, by its commit time.
     pub fn is_in_warmup(&self) -> bool {
         if self.warmup.is_zero() {

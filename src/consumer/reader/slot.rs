@@ -12,6 +12,8 @@ use crate::{Lsn, sqlstate};
 pub struct ReaderSlot {
     pub name: String,
     pub kind: SlotPlan,
+    /// Whether it is a copy of the slot of the user's subscription.
+    pub copies_subscription: bool,
     pub maker: SlotMaker,
     context: ActorContext,
     options: StreamOptions,
@@ -36,6 +38,7 @@ impl ReaderSlot {
         ReaderSlot {
             name,
             kind: plan.slot.clone(),
+            copies_subscription: plan.existing_subscription().is_some() && matches!(plan.slot, SlotPlan::Copy(_)),
             maker: SlotMaker::new(plan, context),
             context: context.clone(),
             options,
@@ -102,8 +105,12 @@ impl ReaderSlot {
     }
 
     /// Makes a new temporary slot in place of the one that went with its connection. We have read
-    /// up to `position`.
-    pub async fn replace(&mut self, position: Lsn) -> Result<(EventStream, Lsn), ReadError> {
+    /// up to `position`. A subscription's slot is copied again, and goes on at `from` if it can.
+    pub async fn replace(
+        &mut self,
+        from: Lsn,
+        position: Lsn,
+    ) -> Result<(EventStream, Lsn), ReadError> {
         let mut client = self.maker.connect().await?;
         let found = Whereabouts::find(&mut client, self.upstream, &self.name).await?;
         match found.check_wal(position) {
@@ -126,7 +133,12 @@ impl ReaderSlot {
             durable: false,
             two_phase: self.options.two_phase,
         };
-        let start = self.maker.create(&mut client, &self.name, options).await?;
+        let start = match &self.kind {
+            SlotPlan::Copy(source) if self.copies_subscription => {
+                client.copy_slot(source, &self.name).await?.max(from)
+            }
+            _ => self.maker.create(&mut client, &self.name, options).await?,
+        };
         let stream = self.start(client, start).await?;
         self.upstream = found.present;
         Ok((stream, start))
@@ -135,6 +147,10 @@ impl ReaderSlot {
     /// Says why a slot that went with its connection leaves a gap, and what avoids that.
     pub fn gap_advice(&self) -> String {
         match &self.kind {
+            SlotPlan::Copy(source) if self.copies_subscription => format!(
+                "the copy of slot {source} went with its connection, and what the subscription \
+                 applied meanwhile has no lag sample"
+            ),
             SlotPlan::Copy(source) => format!(
                 "the copy of slot {source} went with its connection, and reading goes on from the \
                  present, which leaves a gap. Run again to read what {source} still holds"

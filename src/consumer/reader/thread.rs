@@ -56,6 +56,9 @@ impl ReaderThread {
 
     async fn open(&mut self) -> Result<EventStream, ReadError> {
         let (stream, start) = self.slot.open().await?;
+        if self.slot.copies_subscription {
+            self.pump.processor.run_begins = self.pump.context.observed.lock().flush;
+        }
         self.pump.processor.start_at(start);
         self.mark_up();
         Ok(stream)
@@ -150,7 +153,10 @@ impl ReaderThread {
         if self.slot.kind.survives_a_disconnect() {
             return Ok((self.slot.resume(from, position).await?, from));
         }
-        let (stream, start) = self.slot.replace(position).await?;
+        let (stream, start) = self.slot.replace(from, position).await?;
+        if self.slot.copies_subscription && start <= position {
+            return Ok((stream, start));
+        }
         self.pump.processor.start_at(start);
         self.pump.state.lock().tally.session.gaps += 1;
         let journal = &self.pump.context.journal;

@@ -1,63 +1,55 @@
-//! A real subscription of walsoak's own: how long until a commit is visible there, and whether its
-//! tables end up equal to the publisher's.
+//! A subscription as a consumer: how long until a commit is visible there. It is the user's, or one
+//! of walsoak's own, whose tables are compared with the publisher's at the end.
 
 mod compare;
+mod conclusion;
+mod copy;
 mod monitor;
-mod progress;
+mod own;
+mod pace;
+mod published;
+mod state;
 mod stoppage;
+mod table_watch;
+mod tables;
+mod visibility;
+mod worker;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
-use parking_lot::Mutex;
 
-pub use monitor::SUBSCRIBER_POLL_INTERVAL;
-use monitor::{SharedState, SubscriptionMonitor, SubscriptionSlot};
+use conclusion::STUCK_AFTER;
+use monitor::{Handles, SubscriptionMonitor};
+use own::OwnSubscription;
+pub use pace::SUBSCRIBER_POLL_INTERVAL;
+use published::PublishedWatch;
 
 use super::Consumer;
 use super::backlog::SharedBacklog;
 use super::sampler::{Sampler, SamplingTarget, SubscriptionTarget};
-use super::slot_maker::{SlotError, SlotMaker};
-use super::whereabouts::Upstream;
+use super::slot_maker::SlotMaker;
 use crate::actor::{ActorContext, Threads, wait_until};
-use crate::measure::{ConsumerStatus, Delivery, PositionId, PositionSource};
+use crate::measure::{ConsumerStatus, Delivery, PositionSource, decodable};
 use crate::model::{ConsumerId, SubscriptionReport, TableComparison};
 use crate::plan::Plan;
-use crate::replication::{SlotOptions, StreamOptions};
-use crate::server::subscription::wait_until_streaming;
+use crate::replication::StreamOptions;
 use crate::server::{Backoff, Subscriber};
 use crate::workload::Workload;
 use crate::{Error, Lsn};
 
-#[derive(Debug, thiserror::Error)]
-enum SubscribeError {
-    #[error(transparent)]
-    Server(#[from] Error),
-    #[error(transparent)]
-    Slot(#[from] SlotError),
-    #[error(
-        "cannot subscribe: {0}\nIf the subscriber cannot reach the publisher as we do, pass \
-         --publisher-address"
-    )]
-    Refused(Error),
-    #[error(
-        "the subscription did not start ({last_error}): is max_worker_processes used up there?"
-    )]
-    NotStarted { last_error: String },
-}
+/// A subscription that keeps up passes the position of our first poll within this time.
+const START_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Subscription {
-    context: ActorContext,
-    subscriber: Arc<Subscriber>,
+    id: ConsumerId,
+    run: Handles,
     options: StreamOptions,
     workloads: Vec<Arc<Workload>>,
     slot_maker: SlotMaker,
-    position_id: PositionId,
-    backlog: SharedBacklog,
-    state: SharedState,
-    report: Arc<Mutex<SubscriptionReport>>,
+    drain_limit: Duration,
     sampler: Sampler,
     threads: Threads,
 }
@@ -72,176 +64,184 @@ impl Subscription {
         workloads: &[Arc<Workload>],
         backlog: SharedBacklog,
     ) -> Subscription {
-        let id = context.publisher.run_id;
-        let mut report = SubscriptionReport {
-            name: id.to_string(),
-            slot: id.subscription_slot(),
-            publications: vec![id.to_string()],
-            enabled: true,
-            ..SubscriptionReport::default()
+        let id = match plan.existing_subscription() {
+            Some(name) => ConsumerId::subscription_named(name),
+            None => ConsumerId::subscription(),
         };
-        if let Some(row) = &subscriber.existing {
-            report.existing = true;
-            report.name.clone_from(&row.name);
-            report.slot = row.slot.clone().unwrap_or_default();
-            report.publications.clone_from(&row.publications);
-            report.enabled = row.enabled;
-            report.disable_on_error = row.disable_on_error;
-        }
         Subscription {
-            context: context.clone(),
-            subscriber,
+            run: Handles {
+                context: ActorContext {
+                    journal: context.journal.about(&id),
+                    ..context.clone()
+                },
+                subscriber,
+                position_id: context.observed.lock().add_position(),
+                backlog,
+                has_reader: plan.has_reader(),
+                state: Arc::default(),
+                report: Arc::default(),
+            },
+            id,
             options,
             workloads: workloads.to_vec(),
             slot_maker: SlotMaker::new(plan, context),
-            position_id: context.observed.lock().add_position(),
-            backlog,
-            state: SharedState::default(),
-            report: Arc::new(Mutex::new(report)),
+            drain_limit: plan.drain_limit(),
             sampler: Sampler::new(plan, context),
             threads: Threads::new(&context.journal, &context.control),
         }
     }
 
-    /// Gets the subscription streaming, and returns its slot.
-    async fn subscribe(&self) -> Result<SubscriptionSlot, SubscribeError> {
-        let id = self.context.publisher.run_id;
-        let slot = id.subscription_slot();
-        let options = SlotOptions {
-            durable: true,
-            two_phase: self.options.two_phase,
-        };
-        let mut client = self.slot_maker.connect().await?;
-        let start = self.slot_maker.create(&mut client, &slot, options).await?;
-        let upstream = Upstream::identify(&mut client).await?;
-        drop(client);
+    fn is_existing(&self) -> bool {
+        self.run.subscriber.existing.is_some()
+    }
 
-        let mut on_subscriber = self.subscriber.server.admin().await?;
-        let subscribe =
-            self.subscriber
-                .subscribe(&mut on_subscriber, &self.workloads, &self.options);
-        subscribe.await.map_err(SubscribeError::Refused)?;
-        let mut on_publisher = self.context.publisher.admin().await?;
-        let name = id.to_string();
-        let walsender =
-            wait_until_streaming(&mut on_publisher, &mut on_subscriber, &name, &slot).await?;
-        on_publisher.close();
-        on_subscriber.close();
-        if walsender.is_none() {
-            return Err(SubscribeError::NotStarted {
-                last_error: self.subscriber.last_error(),
-            });
-        }
-        Ok(SubscriptionSlot {
-            name: slot,
-            start,
-            upstream,
-            maker: self.slot_maker.clone(),
-        })
+    /// Whether waiting any longer for the user's subscription is of no use.
+    fn is_drained_or_stuck(&self, end: Lsn) -> bool {
+        let is_enabled = self.run.report.lock().enabled;
+        let state = self.run.state.lock();
+        let is_drained = state.applied >= decodable(end) && state.is_connected;
+        let has_commits_left = self
+            .run
+            .backlog
+            .lock()
+            .front()
+            .is_some_and(|next| next.end_lsn <= end);
+        (is_drained && !has_commits_left) || !is_enabled || state.stalled_for >= STUCK_AFTER
     }
 }
 
 #[async_trait(?Send)]
 impl Consumer for Subscription {
     fn id(&self) -> ConsumerId {
-        match &self.subscriber.existing {
-            Some(row) => ConsumerId::subscription_named(&row.name),
-            None => ConsumerId::subscription(),
-        }
+        self.id.clone()
     }
 
     async fn start(&mut self) -> Result<()> {
-        let slot = if self.subscriber.existing.is_some() {
-            SubscriptionSlot {
-                name: self.report.lock().slot.clone(),
-                start: Lsn::ZERO,
-                upstream: Upstream::default(),
-                maker: self.slot_maker.clone(),
-            }
-        } else {
-            self.subscribe().await?
-        };
-        let context = ActorContext {
-            journal: self.context.journal.about(&self.id()),
-            ..self.context.clone()
-        };
-        let monitor = SubscriptionMonitor::new(
+        let Handles {
             context,
-            self.subscriber.clone(),
-            self.position_id,
-            self.backlog.clone(),
-            self.state.clone(),
-            self.report.clone(),
-            slot,
-        );
-        self.threads
-            .launch("subscription", async move |ready| monitor.run(ready).await)
-            .await?;
-        let slot = self.report.lock().slot.clone();
+            subscriber,
+            state,
+            report,
+            ..
+        } = &self.run;
+        let (own, row) = match &subscriber.existing {
+            Some(row) => (None, row.clone()),
+            None => {
+                let (maker, workloads) = (&self.slot_maker, &self.workloads);
+                let created =
+                    OwnSubscription::create(context, subscriber, maker, workloads, &self.options);
+                let (own, row) = created.await?;
+                (Some(own), row)
+            }
+        };
+        let slot = row.slot.clone().unwrap_or_default();
+        *report.lock() = SubscriptionReport {
+            name: row.name.clone(),
+            existing: own.is_none(),
+            slot: slot.clone(),
+            publications: row.publications.clone(),
+            ..SubscriptionReport::default()
+        };
+        if own.is_none() {
+            let watch = PublishedWatch {
+                context: context.clone(),
+                state: state.clone(),
+                report: report.clone(),
+            };
+            let launch = self
+                .threads
+                .launch("published", async move |ready| watch.run(ready).await);
+            launch.await.context("cannot list the published tables")?;
+        }
+        let monitor = SubscriptionMonitor::new(self.run.clone(), row, own);
+        let launch = self
+            .threads
+            .launch("subscription", async move |ready| monitor.run(ready).await);
+        launch.await.context("cannot poll the subscriber")?;
+
+        // A position that is older than our first poll has no age.
+        if self.is_existing() {
+            let has_age = wait_until(|| {
+                let behind = self.status(Instant::now()).behind;
+                behind.is_some_and(|behind| !behind.at_least)
+            });
+            let _ = tokio::time::timeout(START_WAIT, has_age).await;
+        }
         let target = SamplingTarget {
             slot,
-            backlog: self.backlog.clone(),
+            backlog: self.run.backlog.clone(),
             subscription: Some(SubscriptionTarget {
-                subscriber: self.subscriber.clone(),
-                position_id: self.position_id,
-                report: self.report.clone(),
+                subscriber: subscriber.clone(),
+                position_id: self.run.position_id,
+                report: report.clone(),
             }),
         };
         self.sampler.start(target).await
     }
 
     fn position(&self) -> Lsn {
-        self.context.observed.lock().position(self.position_id)
+        self.run.state.lock().applied
     }
 
     fn status(&self, now: Instant) -> ConsumerStatus {
-        let slot_name = self.report.lock().slot.clone();
+        let report = self.run.report.lock().clone();
         let mut status = ConsumerStatus {
-            subscription: Some(self.report.lock().clone()),
+            apply_errors: report.errors.as_ref().map(|errors| errors.apply),
             waits: self.sampler.report(),
             ..ConsumerStatus::default()
         };
         {
-            let state = self.state.lock();
-            status.apply_errors = state.apply_errors;
-            if state
-                .polled_at
-                .is_some_and(|at| PositionSource::Polled(at).is_current(now))
-            {
-                status.is_up = state.has_worker;
-            } else {
-                status.out_of_reach_since = state.polled_at;
-            }
+            let mut observed = self.run.context.observed.lock();
+            status.behind = observed.update_behind(self.run.position_id, now);
+            status.peak_behind = observed.peak_behind(self.run.position_id);
+            let slot = observed.slots.get(&report.slot);
+            status.slot = slot.map(|slot| slot.report.clone());
         }
-        let mut observed = self.context.observed.lock();
-        status.behind = observed.update_behind(self.position_id, now);
-        status.peak_behind = observed.peak_behind(self.position_id);
-        let slot = observed.slots.get(&slot_name);
-        status.slot = slot.map(|slot| slot.report.clone());
+        status.subscription = Some(report);
+
+        let state = self.run.state.lock();
+        if state
+            .polled_at
+            .is_some_and(|at| PositionSource::Polled(at).is_current(now))
+        {
+            status.is_up = state.has_worker;
+        } else {
+            status.out_of_reach_since = state.polled_at;
+        }
+        if status.behind.is_some() {
+            status.behind = state.behind.or(status.behind);
+        }
+        if let Some(peak) = state.peak_behind {
+            peak.raise(&mut status.peak_behind);
+        }
         status
     }
 
     fn take_tally(&self) -> Delivery {
-        std::mem::take(&mut self.state.lock().tally)
+        std::mem::take(&mut self.run.state.lock().tally)
     }
 
     /// The first reader has been drained before, so the backlog has all the commits.
     async fn drain(&self, end: Lsn) {
-        if self.subscriber.existing.is_some() {
-            let reached = wait_until(|| self.position() >= crate::measure::decodable(end));
-            let _ = tokio::time::timeout(std::time::Duration::from_secs(20), reached).await;
+        if !self.is_existing() {
+            wait_until(|| self.position() >= end && self.run.backlog.lock().is_empty()).await;
             return;
         }
-        wait_until(|| self.position() >= end && self.backlog.lock().is_empty()).await;
+        self.run.state.lock().end = Some(end);
+        let drained = wait_until(|| self.is_drained_or_stuck(end));
+        let _ = tokio::time::timeout(self.drain_limit, drained).await;
+        let asked_at = Some(Instant::now());
+        self.run.state.lock().tables_wanted_at = asked_at;
+        wait_until(|| self.run.state.lock().tables_as_of >= asked_at).await;
     }
 
     fn keeps_tables(&self) -> bool {
-        self.subscriber.existing.is_none()
+        !self.is_existing()
     }
 
     async fn compare(&self) -> Result<Option<TableComparison>, Error> {
-        let publisher = &self.context.publisher;
-        let subscriber = &self.subscriber.server;
+        let publisher = &self.run.context.publisher;
+        let subscriber = &self.run.subscriber.server;
         let attempt =
             async || compare::compare_tables(publisher, subscriber, &self.workloads).await;
         Ok(Some(Backoff::retry(attempt).await?))

@@ -1,303 +1,447 @@
-//! The thread that follows the subscriber. It polls how far that has applied, and gives each commit
-//! that our reader has seen its sample.
+//! The thread that follows the subscriber. It polls how far that has applied, gives each commit
+//! that our reader has seen its sample, and keeps the subscription's report current.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::time::MissedTickBehavior;
 
-use super::progress::{poll_applied, poll_apply_errors, poll_enabled};
-use super::stoppage::Stoppage;
+use super::conclusion::{judge_progress, judge_tables};
+use super::own::OwnSubscription;
+use super::pace::{SUBSCRIBER_POLL_INTERVAL, poll_interval};
+use super::state::SharedState;
+use super::table_watch::TableWatch;
+use super::visibility::Visibility;
+use super::worker::WorkerHistory;
 use crate::actor::{ActorContext, Ready};
 use crate::connect::Connection;
 use crate::consumer::backlog::SharedBacklog;
-use crate::consumer::slot_maker::SlotMaker;
-use crate::consumer::whereabouts::Upstream;
-use crate::measure::{Delivery, PositionId, PositionSource, Positions};
+use crate::measure::{PositionId, PositionSource, decodable};
+use crate::model::names::some_of;
 use crate::model::{
-    ConsumerProblem, EventKind, Reason, ServerRole, Stage, SubscriptionErrors, SubscriptionReport,
+    Behind, EventKind, Reason, ServerRole, SubscriptionErrors, SubscriptionProblem,
+    SubscriptionReport,
 };
-use crate::server::{Backoff, Subscriber, within_answer_limit};
+use crate::server::{
+    ApplyWorker, Backoff, Subscriber, SubscriptionRow, WorkerActivity, poll_errors, poll_workers,
+    prepare_worker_poll, within_answer_limit,
+};
 use crate::{Error, Lsn};
 
-/// This is the resolution of the subscriber's lag.
-pub const SUBSCRIBER_POLL_INTERVAL: Duration = Duration::from_millis(5);
-const ERRORS_INTERVAL: Duration = Duration::from_secs(1);
-/// A subscription that gets nowhere in this many of its own retries is broken.
-const RETRIES: u32 = 4;
+/// `pg_subscription` and the counters are read this often.
+const CATALOG_INTERVAL: Duration = Duration::from_millis(500);
+/// This is the least `logical_decoding_work_mem`, which a transaction fills before it is streamed.
+const NEVER_STREAMED_BYTES: u64 = 64 << 10;
 
-/// What the thread has last seen of the subscription.
-#[derive(Default)]
-pub struct SubscriptionState {
-    pub polled_at: Option<Instant>,
-    pub has_worker: bool,
-    pub apply_errors: Option<u64>,
-    pub tally: Delivery,
-}
-
-pub type SharedState = Arc<Mutex<SubscriptionState>>;
-
-/// The subscription's slot, as it was made on the publisher.
-pub struct SubscriptionSlot {
-    pub name: String,
-    pub start: Lsn,
-    pub upstream: Upstream,
-    pub maker: SlotMaker,
-}
-
-/// A time in which there has been no progress and, at times, no worker.
-#[derive(Clone, Copy)]
-struct Failing {
-    since: Instant,
-    apply_errors_before: u64,
-    has_restarted: bool,
-    /// When `pg_subscription` is to be asked again.
-    look_due: Instant,
+/// What the thread shares with the rest of the run.
+#[derive(Clone)]
+pub struct Handles {
+    pub context: ActorContext,
+    pub subscriber: Arc<Subscriber>,
+    pub position_id: PositionId,
+    /// The first reader fills this, if there is one.
+    pub backlog: SharedBacklog,
+    pub has_reader: bool,
+    pub state: SharedState,
+    pub report: Arc<Mutex<SubscriptionReport>>,
 }
 
 pub struct SubscriptionMonitor {
-    context: ActorContext,
-    subscriber: Arc<Subscriber>,
-    position_id: PositionId,
-    backlog: SharedBacklog,
-    state: SharedState,
-    report: Arc<Mutex<SubscriptionReport>>,
-    name: String,
-    applied_before: Option<Lsn>,
-    slot: SubscriptionSlot,
-    applied: Lsn,
-    had_worker: bool,
-    /// When the subscriber was seen to have applied up to where. Our reader may get there later.
-    history: Positions,
-    failing: Option<Failing>,
-    /// This is the problem with which it has ended the run.
-    problem: Option<ConsumerProblem>,
-    /// Our connections since the last progress. A worker that crashes takes its server down too.
-    connections: u32,
+    run: Handles,
+    /// This is the subscription as the run found or made it.
+    subscription: SubscriptionRow,
+    own: Option<OwnSubscription>,
+    worker: WorkerHistory,
+    visibility: Visibility,
+    table_watch: TableWatch,
+    moved_at: Instant,
+    catalog_due: Instant,
+    last_counters: Option<SubscriptionErrors>,
+    /// A position that the worker has received, until the publisher has been seen to have it.
+    unchecked: Option<(Lsn, Instant)>,
+    is_dropped: bool,
+    /// Whether a stop of the worker has been reported since the last progress.
+    has_reported_stop: bool,
+    has_reported_failing_copy: bool,
 }
 
 impl SubscriptionMonitor {
-    pub fn new(
-        context: ActorContext,
-        subscriber: Arc<Subscriber>,
-        position_id: PositionId,
-        backlog: SharedBacklog,
-        state: SharedState,
-        report: Arc<Mutex<SubscriptionReport>>,
-        slot: SubscriptionSlot,
-    ) -> SubscriptionMonitor {
-        let name = report.lock().name.clone();
+    pub fn new(run: Handles, subscription: SubscriptionRow, own: Option<OwnSubscription>) -> Self {
+        let now = Instant::now();
+        let start = own.as_ref().map_or(Lsn::ZERO, |own| own.start);
         SubscriptionMonitor {
-            name,
-            report,
-            applied_before: None,
-            context,
-            subscriber,
-            position_id,
-            backlog,
-            state,
-            applied: slot.start,
-            slot,
-            had_worker: true,
-            history: Positions::default(),
-            failing: None,
-            problem: None,
-            connections: 0,
+            run,
+            table_watch: TableWatch::new(subscription.oid),
+            subscription,
+            own,
+            worker: WorkerHistory::new(start, now),
+            visibility: Visibility::default(),
+            moved_at: now,
+            catalog_due: now,
+            last_counters: None,
+            unchecked: None,
+            is_dropped: false,
+            has_reported_stop: false,
+            has_reported_failing_copy: false,
         }
     }
 
+    /// It is ready after its first poll, which fills the report.
     pub async fn run(mut self, ready: Ready) {
-        self.publish(Instant::now());
-        ready.report(anyhow::Ok(()));
-        let stop = self.context.control.stop_polling.clone();
-        let polling = Backoff::retry(async || self.poll_until_error().await);
+        let stop = self.run.context.control.stop_polling.clone();
+        let Some(connected) = stop.run_until_cancelled(self.connect()).await else {
+            return;
+        };
+        let mut first = ready.report(connected);
+        if first.is_none() {
+            return;
+        }
+        let polling = Backoff::retry(async || {
+            let connection = match first.take() {
+                Some(connection) => connection,
+                None => self.connect().await?,
+            };
+            self.poll_until_error(connection).await
+        });
         if let Some(Err(error)) = stop.run_until_cancelled(polling).await {
-            self.context.journal.problem(Reason::CannotPoll {
+            self.run.context.journal.problem(Reason::CannotPoll {
                 server: ServerRole::Subscriber,
                 error: error.to_string(),
             });
         }
-        if self.subscriber.existing.is_none()
-            && !matches!(self.problem, Some(ConsumerProblem::SlotLeftBehind { .. }))
-        {
-            let slot = &self.slot;
-            slot.maker
-                .warn_if_left_behind(&slot.name, slot.upstream)
-                .await;
+        match &self.own {
+            Some(own) => own.warn_if_left_behind().await,
+            None => self.conclude(),
         }
     }
 
-    /// Polls on one connection, until that fails.
-    async fn poll_until_error(&mut self) -> Result<Infallible, Error> {
-        let mut connection = self.subscriber.server.admin().await?;
-        self.connections += 1;
-        if self.connections == 1 + RETRIES {
-            self.context
-                .journal
-                .problem(Reason::Consumer(ConsumerProblem::SubscriberKeepsCrashing));
+    async fn connect(&mut self) -> Result<Connection, Error> {
+        let mut connection = self.run.subscriber.server.admin().await?;
+        if let Some(own) = &mut self.own {
+            own.note_connection();
         }
-        // An outage of the whole server is for --max-outage to judge.
-        self.failing = None;
-        let mut errors_due = Instant::now();
-        let mut polls = tokio::time::interval(SUBSCRIBER_POLL_INTERVAL);
-        polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        within_answer_limit(prepare_worker_poll(&mut connection, self.subscription.oid)).await?;
+        within_answer_limit(self.poll(&mut connection)).await?;
+        Ok(connection)
+    }
+
+    async fn poll_until_error(&mut self, mut connection: Connection) -> Result<Infallible, Error> {
         loop {
-            polls.tick().await;
-            let poll = poll_applied(&mut connection, &self.name);
-            let applied = within_answer_limit(poll).await?;
-            let now = Instant::now();
-            let slot = self
-                .context
-                .observed
-                .lock()
-                .slots
-                .get(&self.slot.name)
-                .and_then(|slot| slot.confirmed);
-            self.record_progress(applied.max(slot), now);
-            self.applied_before.get_or_insert(self.applied);
-            self.judge_worker(&mut connection, applied.is_some(), now)
-                .await?;
-            if now >= errors_due {
-                errors_due = now + ERRORS_INTERVAL;
-                self.count_errors(&mut connection).await?;
+            let polled_at = Instant::now();
+            // A commit that comes meanwhile shortens the wait.
+            loop {
+                tokio::time::sleep(SUBSCRIBER_POLL_INTERVAL).await;
+                if polled_at.elapsed() >= self.interval() {
+                    break;
+                }
             }
-            self.publish(now);
+            within_answer_limit(self.poll(&mut connection)).await?;
         }
     }
 
-    fn record_progress(&mut self, applied: Option<Lsn>, now: Instant) {
-        if let Some(applied) = applied
-            && applied > self.applied
-        {
-            self.applied = applied;
-            self.history.push(now, applied);
-            self.failing = None;
-            self.connections = 0;
+    fn interval(&self) -> Duration {
+        if !self.run.has_reader {
+            return poll_interval(None, None);
+        }
+        let backlog = self.run.backlog.lock();
+        let oldest_age = backlog.front().map(|commit| commit.committed_at.elapsed());
+        poll_interval(oldest_age, Some(self.moved_at.elapsed()))
+    }
+
+    async fn poll(&mut self, connection: &mut Connection) -> Result<(), Error> {
+        let workers = poll_workers(connection).await?;
+        let now = Instant::now();
+        let has_stopped = self.worker.present.is_some() && workers.apply.is_none();
+        self.follow_worker(workers.apply, now);
+        self.table_watch.copy.observe_workers(&workers.sync);
+        if has_stopped || now >= self.catalog_due {
+            self.catalog_due = now + CATALOG_INTERVAL;
+            self.read_catalog(connection).await?;
+            self.check_publisher(now);
+        }
+        if has_stopped && !self.has_reported_stop {
+            self.report_stop();
+        }
+        self.time_commits(now);
+        self.look_at_tables(connection, now).await?;
+
+        let (is_enabled, apply_errors) = {
+            let report = self.run.report.lock();
+            (
+                report.enabled,
+                report.errors.as_ref().map(|errors| errors.apply),
+            )
+        };
+        match &mut self.own {
+            Some(own) if self.worker.present.is_some() => own.note_worker(),
+            Some(own) if self.is_dropped => own.note_no_worker(None, apply_errors, now).await,
+            Some(own) => {
+                own.note_no_worker(Some(is_enabled), apply_errors, now)
+                    .await
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn follow_worker(&mut self, worker: Option<ApplyWorker>, now: Instant) {
+        let (confirmed, flush) = {
+            let observed = self.run.context.observed.lock();
+            let slot = self
+                .subscription
+                .slot
+                .as_ref()
+                .and_then(|name| observed.slots.get(name));
+            (slot.and_then(|slot| slot.confirmed), observed.flush)
+        };
+        let known = confirmed.max(self.commit_before_lock(worker.as_ref()));
+        let applied_before = self.worker.applied;
+        self.worker
+            .observe(worker, known.unwrap_or_default(), decodable(flush), now);
+        self.visibility.record_position(self.worker.applied, now);
+        self.run.report.lock().worker_starts = self.worker.starts;
+        if self.worker.present.is_none() {
+            self.table_watch.copy.forget_attempts();
+        }
+        if self.worker.applied > applied_before {
+            self.moved_at = now;
+            self.has_reported_stop = false;
+            if let Some(own) = &mut self.own {
+                own.note_progress();
+            }
         }
     }
 
-    /// Ends the run if the subscription is gone, or gets nowhere for want of an apply worker.
-    async fn judge_worker(
+    /// A worker still shows the end of one commit while it applies the first rows of the next. If
+    /// it waits for a lock there, that commit is done. Only a transaction that was streamed has its
+    /// rows applied at its own end.
+    fn commit_before_lock(&self, worker: Option<&ApplyWorker>) -> Option<Lsn> {
+        let worker = worker?;
+        let backlog = self.run.backlog.lock();
+        let commit = backlog.front()?;
+        let is_done = worker.activity == WorkerActivity::Blocked
+            && worker.received == Some(commit.end_lsn)
+            && commit.work.bytes < NEVER_STREAMED_BYTES;
+        is_done.then_some(commit.end_lsn)
+    }
+
+    async fn read_catalog(&mut self, connection: &mut Connection) -> Result<(), Error> {
+        let oid = self.subscription.oid;
+        let Some(row) = SubscriptionRow::by_oid(connection, oid).await? else {
+            if !self.is_dropped && self.own.is_none() {
+                self.run
+                    .context
+                    .journal
+                    .problem(self.reason(SubscriptionProblem::Dropped));
+            }
+            self.is_dropped = true;
+            self.run.report.lock().enabled = false;
+            return Ok(());
+        };
+        let counters = poll_errors(connection, oid).await?;
+        let mut report = self.run.report.lock();
+        let has_other_publications = row.publications != report.publications;
+        if has_other_publications && self.run.has_reader {
+            let reason = self.reason(SubscriptionProblem::OtherPublications);
+            self.run.context.journal.objection(reason);
+        }
+        report.enabled = row.enabled;
+        report.disable_on_error = row.disable_on_error;
+        report.publications = row.publications;
+        let Some(counters) = counters else {
+            return Ok(());
+        };
+        // All that our own subscription has counted is the run's.
+        let before = match self.own {
+            Some(_) => SubscriptionErrors::default(),
+            None => counters.clone(),
+        };
+        let last = self.last_counters.replace(counters.clone());
+        let last = last.unwrap_or(before.clone());
+        report.errors_before.get_or_insert(before);
+        let errors = report.errors.get_or_insert_default();
+        let had_apply_errors = errors.apply > 0;
+        errors.add_gain(&last, &counters);
+        if errors.apply > 0 && !had_apply_errors {
+            let error = self.run.subscriber.last_error();
+            let text = format!("the subscriber had an apply error: {error}");
+            self.run.context.journal.warn(text);
+        }
+        Ok(())
+    }
+
+    /// Preflight cannot tell whose subscription it is while that has no worker. A worker that has
+    /// received more than our publisher has written shows it.
+    fn check_publisher(&mut self, now: Instant) {
+        let observed = self.run.context.observed.lock();
+        if let Some((received, seen_at)) = self.unchecked {
+            if observed.slots_polled_at <= Some(seen_at) {
+                return;
+            }
+            if received > observed.flush && self.own.is_none() {
+                let problem = SubscriptionProblem::OtherPublisher { received };
+                self.run.context.journal.problem(self.reason(problem));
+            }
+        }
+        let received = self
+            .worker
+            .present
+            .as_ref()
+            .and_then(|worker| worker.received);
+        self.unchecked = received.map(|received| (received, now));
+    }
+
+    fn report_stop(&mut self) {
+        self.has_reported_stop = true;
+        let cause = if self.is_dropped {
+            "the subscription was dropped".into()
+        } else if self.run.report.lock().enabled {
+            self.run.subscriber.last_error()
+        } else {
+            "the subscription was disabled".into()
+        };
+        let text = format!("the apply worker has stopped: {cause}");
+        self.run
+            .context
+            .journal
+            .event(EventKind::ApplyStopped, text);
+    }
+
+    /// Makes the poll of `now` known, and records a sample for each commit that it shows visible.
+    fn time_commits(&mut self, now: Instant) {
+        let Handles {
+            position_id,
+            backlog,
+            ..
+        } = &self.run;
+        let applied = self.worker.applied;
+        let (by_position, is_measuring) = {
+            let mut observed = self.run.context.observed.lock();
+            observed.record_position(*position_id, applied, PositionSource::Polled(now));
+            (
+                observed.positions.behind(applied, now),
+                observed.is_measuring(now),
+            )
+        };
+        // The lock is held throughout, so that whoever finds the position finds its samples.
+        let mut state = self.run.state.lock();
+        loop {
+            let Some(commit) = backlog.lock().pop_applied(applied) else {
+                break;
+            };
+            let tables = &self.table_watch.tables;
+            self.visibility.add(commit, tables, now, &mut state.tally);
+        }
+        state.polled_at = Some(now);
+        state.applied = applied;
+        state.has_worker = self.worker.present.is_some();
+        state.is_connected = self.worker.is_connected(now);
+        state.stalled_for = self.worker.stalled_for(now);
+
+        // The position has no age if it is from before the run, and leaves held commits out.
+        let mut oldest = self
+            .visibility
+            .oldest_held()
+            .map(|commit| commit.committed_at);
+        if oldest.is_none() && by_position.at_least {
+            oldest = backlog.lock().front().map(|commit| commit.committed_at);
+        }
+        state.behind = oldest.map(|committed_at| Behind {
+            seconds: by_position.seconds.max((now - committed_at).as_secs_f64()),
+            at_least: false,
+            bytes: by_position.bytes,
+        });
+        if is_measuring && let Some(behind) = state.behind {
+            behind.raise(&mut state.peak_behind);
+        }
+    }
+
+    async fn look_at_tables(
         &mut self,
         connection: &mut Connection,
-        has_worker: bool,
         now: Instant,
     ) -> Result<(), Error> {
-        let has_stopped = self.had_worker && !has_worker && self.failing.is_none();
-        self.had_worker = has_worker;
-        if has_worker {
-            if let Some(failing) = &mut self.failing {
-                failing.has_restarted = true;
-            }
-            return Ok(());
-        }
-        let apply_errors = self.state.lock().apply_errors;
-        let anew = Failing {
-            since: now,
-            apply_errors_before: apply_errors.unwrap_or(0),
-            has_restarted: false,
-            look_due: now,
+        let (published, as_of, is_last_look) = {
+            let state = self.run.state.lock();
+            let as_of = state.published_at.unwrap_or(now).min(now);
+            let is_last_look = state.tables_as_of < state.tables_wanted_at
+                && Some(as_of) >= state.tables_wanted_at;
+            (state.published.clone(), as_of, is_last_look)
         };
-        let failing = self.failing.get_or_insert(anew);
-        // Without its publisher, a worker cannot help failing.
-        if !self.context.observed.lock().publisher_is_up(now) {
-            *failing = Failing {
-                look_due: failing.look_due,
-                ..anew
-            };
-        }
-        if now < failing.look_due || self.problem.is_some() {
+        let has_held_commits = self.visibility.oldest_held().is_some();
+        if self.is_dropped || !(is_last_look || self.table_watch.is_due(has_held_commits, now)) {
             return Ok(());
         }
-        failing.look_due = now + ERRORS_INTERVAL;
-
-        let server = &self.subscriber.server;
-        let is_enabled = within_answer_limit(poll_enabled(connection, &self.name)).await?;
-        if has_stopped {
-            let cause = match is_enabled {
-                None => "the subscription was dropped".into(),
-                Some(false) => "the subscription was disabled".into(),
-                Some(true) => self.subscriber.last_error(),
-            };
-            let text = format!("the apply worker has stopped: {cause}");
-            self.context.journal.event(EventKind::ApplyStopped, text);
+        if is_last_look {
+            self.table_watch.forget_signature();
         }
-        // A subscription that is disabled may yet be enabled, so it gets as long as one that fails.
-        let retry_interval = server.facts.duration("wal_retrieve_retry_interval");
-        let is_overdue = now - failing.since > RETRIES * retry_interval.max(ERRORS_INTERVAL);
-        if (!is_overdue || self.subscriber.existing.is_some()) && is_enabled.is_some() {
-            return Ok(());
-        }
-        let found = self
-            .slot
-            .maker
-            .look_for(&self.slot.name, self.slot.upstream)
-            .await;
-        let stoppage = Stoppage {
-            is_enabled,
-            // The subscriber may have confirmed any position.
-            slot_problem: found.and_then(|found| found.slot_problem(Lsn(u64::MAX), true)),
-            has_restarted: failing.has_restarted,
-            new_apply_errors: apply_errors.map(|errors| errors - failing.apply_errors_before),
-            last_error: self.subscriber.last_error(),
-        };
-        let problem = stoppage.explain(server.run_id);
-        self.problem = Some(problem.clone());
-        self.context.journal.problem(Reason::Consumer(problem));
-        Ok(())
-    }
-
-    async fn count_errors(&mut self, connection: &mut Connection) -> Result<(), Error> {
-        let poll = poll_apply_errors(connection, &self.name);
-        let errors = within_answer_limit(poll).await?;
-        self.report.lock().enabled = poll_enabled(connection, &self.name).await? == Some(true);
-        let Some(mut errors) = errors else {
-            return Ok(());
-        };
+        self.table_watch.look(connection, published).await?;
+        let TableWatch { tables, copy, .. } = &self.table_watch;
         {
-            let mut report = self.report.lock();
-            let counted = |apply| SubscriptionErrors {
-                apply,
-                ..SubscriptionErrors::default()
+            let mut report = self.run.report.lock();
+            tables.describe(&mut report);
+            report.copy.clone_from(&copy.report);
+        }
+        let failing = copy.failing_tables(tables, now);
+        if !failing.is_empty() && !self.has_reported_failing_copy {
+            self.has_reported_failing_copy = true;
+            let problem = SubscriptionProblem::CopyKeepsFailing {
+                tables: some_of(failing),
             };
-            errors =
-                errors.saturating_sub(report.errors_before.get_or_insert(counted(errors)).apply);
-            report.errors = Some(counted(errors));
+            self.run
+                .context
+                .journal
+                .warn(self.reason(problem).to_string());
         }
-        let known = self.state.lock().apply_errors.unwrap_or(0);
-        if known == 0 && errors > 0 {
-            let text = format!(
-                "the subscriber had an apply error: {}",
-                self.subscriber.last_error()
-            );
-            self.context.journal.warn(text);
-        }
-        self.state.lock().apply_errors = Some(known.max(errors));
+        let mut state = self.run.state.lock();
+        self.visibility
+            .release(tables, Instant::now(), &mut state.tally);
+        state.tables_as_of = Some(as_of);
         Ok(())
     }
 
-    /// Makes the poll of `now` known, and records a sample for each commit that it shows applied.
-    fn publish(&mut self, now: Instant) {
-        let source = PositionSource::Polled(now);
-        self.context
-            .observed
-            .lock()
-            .record_position(self.position_id, self.applied, source);
-        // The lock is held throughout, so that whoever finds the backlog empty finds its samples.
-        let mut state = self.state.lock();
-        state.polled_at = Some(now);
-        state.has_worker = self.had_worker;
-        loop {
-            let Some(commit) = self.backlog.lock().pop_applied(self.applied) else {
-                return;
-            };
-            if Some(commit.end_lsn) <= self.applied_before {
-                continue;
+    /// Accounts for what the user's subscription has not made visible, and says why it cannot pass.
+    fn conclude(&mut self) {
+        let now = Instant::now();
+        let mut state = self.run.state.lock();
+        let mut backlog = self.run.backlog.lock();
+        let polled_at = state.polled_at.unwrap_or(now);
+        let report = self.run.report.lock().clone();
+        let mut problems = Vec::new();
+        problems.extend(judge_progress(
+            &report,
+            &self.worker,
+            backlog.front(),
+            polled_at,
+        ));
+        let is_explained = !problems.is_empty();
+        problems.extend(judge_tables(&self.table_watch, &self.visibility, polled_at));
+
+        let end = state.end.unwrap_or(Lsn(u64::MAX));
+        let commits = self
+            .visibility
+            .give_up(&mut backlog, end, now, &mut state.tally);
+        // A run that ended before its drain has a reason of its own.
+        if state.end.is_some() {
+            if commits > 0 {
+                problems.push(SubscriptionProblem::Invisible { commits });
+            } else if self.worker.applied < decodable(end) && !is_explained {
+                let bytes = end.bytes_since(self.worker.applied);
+                problems.push(SubscriptionProblem::StillBehind { bytes });
             }
-            let visible_at = self.history.reached(commit.end_lsn).unwrap_or(now);
-            commit.record_lag(Stage::Subscriber, visible_at, &mut state.tally);
         }
+        drop((state, backlog));
+        self.run.report.lock().invisible_commits = commits;
+        if !self.is_dropped {
+            for problem in problems {
+                self.run.context.journal.objection(self.reason(problem));
+            }
+        }
+    }
+
+    fn reason(&self, problem: SubscriptionProblem) -> Reason {
+        let name = self.subscription.name.clone();
+        Reason::Subscription { name, problem }
     }
 }

@@ -18,7 +18,7 @@ use crate::plan::Fault;
 /// A load may fall short of its rate by this share.
 const RATE_TOLERANCE: f64 = 0.05;
 /// A backlog that gains less than this in a whole run is taken for a busy machine.
-const GROWTH_NOISE_SECONDS: f64 = 1.0;
+pub const GROWTH_NOISE_SECONDS: f64 = 1.0;
 
 /// Returns `problems`, which ended the run, and what its figures add to them, the worst first.
 pub fn reasons(run: &Snapshot, problems: Vec<Reason>) -> Vec<Reason> {
@@ -72,22 +72,17 @@ fn judge_delivery(consumer: &ConsumerSnapshot, reasons: &mut Vec<Reason>) {
             count: gaps,
         });
     }
+    let subscription = consumer.status.subscription.as_ref();
+    let is_existing = subscription.is_some_and(|report| report.existing);
     match consumer.id.kind {
         ConsumerKind::Reader => {}
+        ConsumerKind::Subscription if is_existing => judge_slot_state(consumer, reasons),
         ConsumerKind::Subscription => judge_tables(consumer, reasons),
         ConsumerKind::Slot => judge_slot_state(consumer, reasons),
     }
 }
 
 fn judge_tables(consumer: &ConsumerSnapshot, reasons: &mut Vec<Reason>) {
-    if consumer
-        .status
-        .subscription
-        .as_ref()
-        .is_some_and(|report| report.existing)
-    {
-        return;
-    }
     let Some(comparison) = &consumer.comparison else {
         reasons.push(Reason::NotCompared);
         return;

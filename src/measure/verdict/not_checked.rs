@@ -26,12 +26,20 @@ pub fn not_checked(run: &Snapshot) -> Vec<String> {
             entries.push(format!("{} under load: it confirmed nothing new", slot.id));
         }
     }
+    if let Some(name) = plan.existing_subscription() {
+        entries.push(format!(
+            "the tables of subscription {name}: they were not compared with the publisher's"
+        ));
+        if !plan.has_reader() {
+            entries.push("the lag of each commit: with --no-slot walsoak sees none".into());
+        }
+    }
     if run.subject().is_none() {
         entries.push("your own consumer: name one with --judge-slot or --subscriber".into());
     }
     if run.received() == Some(0) {
         entries.push("the stream: no committed transaction arrived".into());
-    } else if plan.has_reader() && !verifies {
+    } else if plan.has_reader() && !verifies && plan.existing_subscription().is_none() {
         entries.push("the rows' content: only walsoak's own workload can be verified".into());
     }
     entries

@@ -1,0 +1,38 @@
+//! What the supervisor and the threads that follow a subscription tell each other.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::tables::PublishedTables;
+use crate::Lsn;
+use crate::measure::Delivery;
+use crate::model::Behind;
+
+pub type SharedState = Arc<Mutex<SubscriptionState>>;
+
+#[derive(Default)]
+pub struct SubscriptionState {
+    pub polled_at: Option<Instant>,
+    /// Every commit up to here that our reader had seen by that poll has been dealt with.
+    pub applied: Lsn,
+    pub has_worker: bool,
+    pub is_connected: bool,
+    pub stalled_for: Duration,
+    /// These two are set where a commit's time says more than the position can.
+    pub behind: Option<Behind>,
+    pub peak_behind: Option<Behind>,
+    pub tally: Delivery,
+
+    pub published: Option<Arc<PublishedTables>>,
+    /// When the query for that list was sent.
+    pub published_at: Option<Instant>,
+    /// The tables in the report are those of this time or a later one, on both servers.
+    pub tables_as_of: Option<Instant>,
+
+    /// The drain sets this, to have the tables read once more.
+    pub tables_wanted_at: Option<Instant>,
+    /// The drain sets this too. Later commits are not the run's.
+    pub end: Option<Lsn>,
+}

@@ -1,0 +1,138 @@
+//! Follows the apply worker from poll to poll: how far it has applied, and whether it gets anywhere.
+
+use std::time::{Duration, Instant};
+
+use crate::Lsn;
+use crate::server::{ApplyWorker, WorkerActivity};
+
+/// A worker that has lived this long has connected, even if it has had no message yet.
+const CONNECTED_AFTER: Duration = Duration::from_secs(1);
+
+pub struct WorkerHistory {
+    /// Every commit up to here has been applied.
+    pub applied: Lsn,
+    pub present: Option<ApplyWorker>,
+    /// This counts the workers that were not there at the first poll.
+    pub starts: u64,
+    has_polled: bool,
+    started_at: Instant,
+    /// When it last made progress, or had nothing to do.
+    progressed_at: Instant,
+    /// Whether a worker has ended since `applied` last moved. The next may only repeat its work.
+    has_lost_worker: bool,
+}
+
+impl WorkerHistory {
+    pub fn new(applied: Lsn, now: Instant) -> WorkerHistory {
+        WorkerHistory {
+            applied,
+            present: None,
+            starts: 0,
+            has_polled: false,
+            started_at: now,
+            progressed_at: now,
+            has_lost_worker: false,
+        }
+    }
+
+    /// Takes one poll. `known_applied` is what other sources show, such as the slot, and the
+    /// publisher's WAL ends at `end`.
+    pub fn observe(
+        &mut self,
+        worker: Option<ApplyWorker>,
+        known_applied: Lsn,
+        end: Lsn,
+        now: Instant,
+    ) {
+        let before = std::mem::replace(&mut self.present, worker);
+        let pid = self.present.as_ref().map(|worker| worker.pid);
+        if pid != before.as_ref().map(|worker| worker.pid) {
+            self.started_at = now;
+            self.has_lost_worker |= before.is_some();
+            if pid.is_some() && self.has_polled {
+                self.starts += 1;
+            }
+        }
+        self.has_polled = true;
+
+        let shown = self.present.as_ref().and_then(ApplyWorker::applied);
+        let applied = known_applied.max(shown.unwrap_or_default());
+        if applied > self.applied {
+            self.applied = applied;
+            self.has_lost_worker = false;
+            self.progressed_at = now;
+        }
+        // Within one transaction the position can stand still for long.
+        if let (Some(before), Some(present)) = (&before, &self.present)
+            && !self.has_lost_worker
+            && (present.activity == WorkerActivity::Working
+                || present.last_message != before.last_message)
+        {
+            self.progressed_at = now;
+        }
+        if self.is_connected(now) && self.applied >= end {
+            self.progressed_at = now;
+        }
+    }
+
+    pub fn is_connected(&self, now: Instant) -> bool {
+        let Some(worker) = &self.present else {
+            return false;
+        };
+        worker.received.is_some() || now - self.started_at >= CONNECTED_AFTER
+    }
+
+    /// Returns for how long the present worker has been there, or none has.
+    pub fn unchanged_for(&self, now: Instant) -> Duration {
+        now - self.started_at
+    }
+
+    pub fn stalled_for(&self, now: Instant) -> Duration {
+        now - self.progressed_at
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::WorkerActivity::{Blocked, Idle, Working};
+    use super::*;
+
+    fn worker(pid: u32, received: u64, activity: WorkerActivity) -> Option<ApplyWorker> {
+        Some(ApplyWorker {
+            pid,
+            received: Some(Lsn(received)),
+            last_message: None,
+            activity,
+        })
+    }
+
+    /// Polls once a second, while the slot has confirmed 100 and the WAL ends at 500.
+    fn after(polls: &[Option<ApplyWorker>]) -> (u64, u64, u64) {
+        let mut now = Instant::now();
+        let mut history = WorkerHistory::new(Lsn::ZERO, now);
+        for poll in polls {
+            now += Duration::from_secs(1);
+            history.observe(poll.clone(), Lsn(100), Lsn(500), now);
+        }
+        let stalled_seconds = history.stalled_for(now).as_secs();
+        (history.applied.0, history.starts, stalled_seconds)
+    }
+
+    #[test]
+    fn the_slot_gives_the_position_of_a_subscription_without_a_worker() {
+        assert_eq!(after(&[None, None, None]), (100, 0, 2));
+    }
+
+    #[test]
+    fn work_within_a_transaction_is_progress_and_a_wait_for_a_lock_is_not() {
+        assert_eq!(after(&vec![worker(1, 200, Working); 3]), (199, 0, 0));
+        assert_eq!(after(&vec![worker(1, 200, Blocked); 3]), (199, 0, 2));
+        assert_eq!(after(&vec![worker(1, 500, Idle); 3]), (500, 0, 0));
+    }
+
+    #[test]
+    fn workers_that_repeat_the_same_work_make_no_progress() {
+        let polls = [1, 2, 2, 3, 3].map(|pid| worker(pid, 200, Working));
+        assert_eq!(after(&polls), (199, 2, 4));
+    }
+}
