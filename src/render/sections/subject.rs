@@ -6,7 +6,7 @@ use crate::model::units::{grouped, seconds};
 use crate::model::{ConsumerId, ConsumerKind, FeedbackReport, Latency, Phase, SlotReport};
 use crate::render::cells::{behind, behind_with_bytes, counted, size};
 use crate::render::labels::consumer_label;
-use crate::render::subject_facts::{is_of_subject, subject_label};
+use crate::render::subject_facts::{is_of_subject, subject_label, waits};
 use crate::render::table::{TextTable, row};
 use crate::runfile::{RunFile, SubscriberSection};
 
@@ -25,6 +25,14 @@ pub fn subject_table(run: &RunFile, subject: &Subject<'_>) -> TextTable {
         && is_of_subject(run, slot)
     {
         table.push(row!["its slot", own_slot(slot, &subject.id)]);
+    }
+    if let Some(report) = waits(run, &subject.id)
+        && report.episodes_left_out > 0
+    {
+        let kept = report.episodes.len() as u64;
+        let all = grouped(kept + report.episodes_left_out);
+        let text = format!("{all} of lag; the run keeps the worst {}", grouped(kept));
+        table.push(row!["episodes", text]);
     }
     if let Some(waited) = drain_seconds(run, subject) {
         let text = format!("waited {} for it after the load", seconds(waited));
