@@ -20,7 +20,9 @@ pub use search::RateRange;
 use crate::load::CommandOutput;
 use crate::measure::Snapshot;
 use crate::model::units::{Span, figure, seconds};
-use crate::model::{Bottleneck, Excess, Note, Reason, SearchProblem, SlotProblem};
+use crate::model::{
+    Bottleneck, Excess, Note, Reason, SearchProblem, SlotProblem, SubscriptionProblem,
+};
 use crate::plan::{PerSecond, Plan, Rate};
 use crate::preflight::Target;
 use crate::run::{CommandState, Observer};
@@ -289,6 +291,11 @@ fn is_harmless_without_load(reason: &Reason) -> bool {
         Reason::RetainedWal(retention) => matches!(retention.excess, Excess::Total { .. }),
         Reason::Slot {
             problem: SlotProblem::NeverRead,
+            ..
+        } => true,
+        // It is waited for before the next step.
+        Reason::Subscription {
+            problem: SubscriptionProblem::StillBehind { .. } | SubscriptionProblem::Invisible { .. },
             ..
         } => true,
         _ => lets_the_search_go_on(reason),

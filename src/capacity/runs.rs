@@ -58,7 +58,9 @@ impl<'a> Runs<'a> {
     /// IDs that the publisher has used.
     pub async fn run(&mut self, plan: Plan) -> Result<(Snapshot, Counted)> {
         self.has_load = plan.writes_load();
-        self.has_said_it_waits = false;
+        if self.has_load {
+            self.has_said_it_waits = false;
+        }
         let mut xid_before = None;
         if !plan.has_reader() {
             xid_before = Some((self.next_xid().await?, Instant::now()));
