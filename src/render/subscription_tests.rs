@@ -62,6 +62,7 @@ fn healthy_report() -> SubscriptionReport {
         errors: Some(SubscriptionErrors::default()),
         errors_before: Some(SubscriptionErrors::default()),
         table_counts: [(TableState::Ready, 4)].into(),
+        backlog_grows: Some(false),
         ..SubscriptionReport::default()
     }
 }
@@ -103,6 +104,8 @@ fn troubled_report() -> SubscriptionReport {
             seconds_left: Some(89.5),
         }),
         invisible_commits: 1,
+        backlog_grows: Some(true),
+        backlog_growth_seconds: Some(8.0),
         ..healthy_report()
     }
 }
@@ -155,6 +158,7 @@ fn a_healthy_subscription_takes_a_few_lines_and_its_slot_is_no_other_slot() {
     assert!(blocks[1].starts_with("subscription <shop>  PostgreSQL"));
     for row in [
         "applied|peak behind 10 ms, 0 s at the end",
+        "backlog|did not keep growing",
         "errors|none during the run",
         "tables|4 of 4 ready",
         "its slot|shop_slot is active, and retained at most 1 MB of WAL",
@@ -167,7 +171,7 @@ fn a_healthy_subscription_takes_a_few_lines_and_its_slot_is_no_other_slot() {
     }
     assert_eq!(
         (blocks[1].lines().count(), blocks[2].lines().count()),
-        (6, 4)
+        (7, 4)
     );
     assert!(!text.contains("other slot"), "{text}");
 
@@ -180,6 +184,7 @@ fn a_healthy_subscription_takes_a_few_lines_and_its_slot_is_no_other_slot() {
 fn the_summary_says_what_is_amiss_and_names_a_few_tables() {
     let text = summary::render(&troubled_run());
     for row in [
+        "backlog|grows: 8 s further behind in the last third of the run than in the first",
         "not visible|1 commit had not become visible by the end",
         "state|the subscription is disabled",
         "errors|during the run: 1 apply error, 1 insert_exists conflict",
@@ -246,6 +251,7 @@ fn a_comparison_has_the_errors_the_tables_and_the_largest_waits() {
     for row in [
         "subject|subscription <shop>|subscription <shop>",
         "apply errors|0|1",
+        "backlog grows|no|yes",
         "subscribed tables|4 of 4 ready|4 of 2,005 ready",
         "apply worker, sampled|idle 98%|Lock:relation 70%",
         "apply by table, sampled|public.a 2%|public.<orders> 75%",

@@ -186,12 +186,12 @@ pub fn diagnosis_sections(run: &RunFile, started_at: Timestamp) -> Vec<Diagnosis
     let mut sections = Vec::new();
     for diagnosis in diagnose(&evidence(run)) {
         let from_seconds = diagnosis.during.as_ref().map(|during| during.start);
-let began_at = from_seconds.map(|seconds| Timestamp(started_at.0 + (seconds * 1e6) as i64));
-sections.push(DiagnosisSection {
+        let began_at = from_seconds.map(|seconds| Timestamp(started_at.0 + (seconds * 1e6) as i64));
+        sections.push(DiagnosisSection {
             cause: diagnosis.cause.keyword().into(),
             consumer: diagnosis.consumer.name,
             from_seconds,
-began_at: began_at.map(|time| time.to_string()),
+            began_at: began_at.map(|time| time.to_string()),
             to_seconds: diagnosis.during.as_ref().map(|during| during.end),
             evidence: diagnosis.evidence,
             remedy: diagnosis.remedy,

@@ -201,8 +201,8 @@ pub struct DiagnosisSection {
     /// These three are absent if it concerns the whole run.
     pub from_seconds: Option<f64>,
     pub to_seconds: Option<f64>,
-/// This is `from_seconds` as a time of day, in the format of `started_at`.
-pub began_at: Option<String>,
+    /// This is `from_seconds` as a time of day, in the format of `started_at`.
+    pub began_at: Option<String>,
     pub evidence: String,
     pub remedy: String,
 }

@@ -63,6 +63,10 @@ impl ResultRows<'_> {
         self.add_numbers("apply errors", figure, |run| {
             Some(subscription(run)?.errors.as_ref()?.apply as f64)
         });
+        self.add_text("backlog grows", |run| {
+            let grows = subscription(run)?.backlog_grows?;
+            Some(if grows { "yes" } else { "no" }.into())
+        });
         self.add_text("subscribed tables", |run| tables_ready(subscription(run)?));
         self.add_text("apply worker, sampled", |run| {
             Some(Breakdown::of_process(subject_waits(run)?, ProcessKind::Apply)?.largest())

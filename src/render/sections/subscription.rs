@@ -12,6 +12,9 @@ const NAMED_TABLES: usize = 5;
 
 /// Adds the rows that follow a subscription's lag. Of walsoak's own, it adds only what is amiss.
 pub(super) fn add_state(table: &mut TextTable, report: &SubscriptionReport, server: &ServerReport) {
+    if let Some(text) = backlog(report) {
+        table.push(row!["backlog", text]);
+    }
     if report.invisible_commits > 0 {
         let commits = counted(report.invisible_commits, "commit");
         let text = format!("{commits} had not become visible by the end");
@@ -40,6 +43,19 @@ pub(super) fn add_state(table: &mut TextTable, report: &SubscriptionReport, serv
     }
     if let Some(copy) = &report.copy {
         table.push(row!["initial copy", copy_progress(copy)]);
+    }
+}
+
+fn backlog(report: &SubscriptionReport) -> Option<String> {
+    match (report.backlog_grows, report.backlog_growth_seconds) {
+        (Some(true), Some(growth)) => Some(format!(
+            "grows: {} further behind in the last third of the run than in the first",
+            seconds(growth)
+        )),
+        (Some(true), None) => Some("grows".into()),
+        _ if !report.existing => None,
+        (Some(false), _) => Some("did not keep growing".into()),
+        (None, _) => Some("too few readings to tell whether it grows".into()),
     }
 }
 
