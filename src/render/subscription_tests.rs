@@ -158,7 +158,7 @@ fn a_healthy_subscription_takes_a_few_lines_and_its_slot_is_no_other_slot() {
     assert!(blocks[1].starts_with("subscription <shop>  PostgreSQL"));
     for row in [
         "applied|peak behind 10 ms, 0 s at the end",
-        "backlog|did not keep growing",
+        "backlog|no lasting growth was seen",
         "errors|none during the run",
         "tables|4 of 4 ready",
         "its slot|shop_slot is active, and retained at most 1 MB of WAL",
@@ -184,8 +184,8 @@ fn a_healthy_subscription_takes_a_few_lines_and_its_slot_is_no_other_slot() {
 fn the_summary_says_what_is_amiss_and_names_a_few_tables() {
     let text = summary::render(&troubled_run());
     for row in [
-        "backlog|grows: 8 s further behind in the last third of the run than in the first",
-        "not visible|1 commit had not become visible by the end",
+        "backlog|grows steadily: 8 s further behind in the last third of the run than in the first",
+        "not visible|1 commit had not become visible by the end; the lag above is a lower bound",
         "state|the subscription is disabled",
         "errors|during the run: 1 apply error, 1 insert_exists conflict",
         "before the run: 2 table sync errors",
@@ -200,6 +200,18 @@ fn the_summary_says_what_is_amiss_and_names_a_few_tables() {
         assert_has_row(&text, row);
     }
     assert!(!text.contains("DataFileRead") && !text.contains("tiny"));
+}
+
+#[test]
+fn a_backlog_that_began_late_has_grown() {
+    let mut run = followed_run();
+    let subscriber = run.subscriber.as_mut().unwrap();
+    subscriber
+        .subscription
+        .as_mut()
+        .unwrap()
+        .backlog_growth_seconds = Some(3.0);
+    assert!(summary::render(&run).contains("  has grown: 3 s further behind"));
 }
 
 #[test]
@@ -239,9 +251,9 @@ fn the_page_has_every_wait_and_every_table_as_text() {
 #[test]
 fn the_shares_of_several_workers_add_up_to_the_whole() {
     let mut run = followed_run();
-    run.consumers[1].waits = Some(waits(&[], &[("a", 30.0), ("b", 10.0)]));
+    run.consumers[1].waits = Some(waits(&[], &[("a", 45.0), ("b", 15.0)]));
     let text = summary::render(&run);
-    assert_has_row(&text, "apply by table|a|30 s|75%");
+    assert_has_row(&text, "apply by table|a|45 s|75%");
     assert!(!text.contains("apply worker"));
 }
 
@@ -251,7 +263,7 @@ fn a_comparison_has_the_errors_the_tables_and_the_largest_waits() {
     for row in [
         "subject|subscription <shop>|subscription <shop>",
         "apply errors|0|1",
-        "backlog grows|no|yes",
+        "backlog|no lasting growth|grows steadily",
         "subscribed tables|4 of 4 ready|4 of 2,005 ready",
         "apply worker, sampled|idle 98%|Lock:relation 70%",
         "apply by table, sampled|public.a 2%|public.<orders> 75%",

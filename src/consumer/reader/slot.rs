@@ -38,7 +38,8 @@ impl ReaderSlot {
         ReaderSlot {
             name,
             kind: plan.slot.clone(),
-            copies_subscription: plan.existing_subscription().is_some() && matches!(plan.slot, SlotPlan::Copy(_)),
+            copies_subscription: plan.existing_subscription().is_some()
+                && matches!(plan.slot, SlotPlan::Copy(_)),
             maker: SlotMaker::new(plan, context),
             context: context.clone(),
             options,

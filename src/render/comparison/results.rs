@@ -10,7 +10,7 @@ use crate::render::cells::{behind, fractional_size, or_dash, percent};
 use crate::render::labels::Labels;
 use crate::render::rates::received_per_second;
 use crate::render::readers::{has_several_readers, readers};
-use crate::render::sections::{Breakdown, tables_ready};
+use crate::render::sections::{Breakdown, growth_text, tables_ready};
 use crate::render::subject_facts::{subject_label, subscription, waits};
 use crate::runfile::RunFile;
 use crate::runfile::evidence::{subjects, waited_share};
@@ -63,9 +63,9 @@ impl ResultRows<'_> {
         self.add_numbers("apply errors", figure, |run| {
             Some(subscription(run)?.errors.as_ref()?.apply as f64)
         });
-        self.add_text("backlog grows", |run| {
-            let grows = subscription(run)?.backlog_grows?;
-            Some(if grows { "yes" } else { "no" }.into())
+        self.add_text("backlog", |run| {
+            let report = subscription(run).filter(|report| report.backlog_grows.is_some())?;
+            Some(growth_text(report).unwrap_or("no lasting growth").into())
         });
         self.add_text("subscribed tables", |run| tables_ready(subscription(run)?));
         self.add_text("apply worker, sampled", |run| {

@@ -20,5 +20,5 @@ pub use latency::{loads, stages, subscriber_first};
 pub use overview::overview;
 pub use sentences::{heading, not_checked, reason_lines, remarks};
 pub use subject::subject_table;
-pub use subscription::{running_copy, subscribed_tables, tables_ready, troubles};
+pub use subscription::{growth_text, running_copy, subscribed_tables, tables_ready, troubles};
 pub use waits::{Breakdown, TimePart, breakdowns, largest_waits};

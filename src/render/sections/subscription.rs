@@ -2,6 +2,7 @@
 
 use strum::VariantArray;
 
+use crate::measure::verdict::GROWTH_NOISE_SECONDS;
 use crate::model::units::{grouped, seconds};
 use crate::model::{CopyReport, ServerReport, SubscriptionErrors, SubscriptionReport, TableState};
 use crate::render::cells::{counted, fractional_size, size};
@@ -17,7 +18,8 @@ pub(super) fn add_state(table: &mut TextTable, report: &SubscriptionReport, serv
     }
     if report.invisible_commits > 0 {
         let commits = counted(report.invisible_commits, "commit");
-        let text = format!("{commits} had not become visible by the end");
+        let text =
+            format!("{commits} had not become visible by the end; the lag above is a lower bound");
         table.push(row!["not visible", text]);
     }
     if !report.enabled {
@@ -47,15 +49,31 @@ pub(super) fn add_state(table: &mut TextTable, report: &SubscriptionReport, serv
 }
 
 fn backlog(report: &SubscriptionReport) -> Option<String> {
-    match (report.backlog_grows, report.backlog_growth_seconds) {
-        (Some(true), Some(growth)) => Some(format!(
-            "grows: {} further behind in the last third of the run than in the first",
+    if let Some(growth) = report.backlog_growth_seconds
+        && let Some(trend) = growth_text(report)
+    {
+        return Some(format!(
+            "{trend}: {} further behind in the last third of the run than in the first",
             seconds(growth)
-        )),
-        (Some(true), None) => Some("grows".into()),
-        _ if !report.existing => None,
-        (Some(false), _) => Some("did not keep growing".into()),
-        (None, _) => Some("too few readings to tell whether it grows".into()),
+        ));
+    }
+    if !report.existing {
+        return None;
+    }
+    Some(match report.backlog_grows {
+        Some(_) => "no lasting growth was seen".into(),
+        None => "too few readings to tell whether it grows".into(),
+    })
+}
+
+/// A backlog that began late, or that settled at a higher level, has grown without a steady trend.
+pub fn growth_text(report: &SubscriptionReport) -> Option<&'static str> {
+    if report.backlog_grows? {
+        Some("grows steadily")
+    } else if report.backlog_growth_seconds? > GROWTH_NOISE_SECONDS {
+        Some("has grown")
+    } else {
+        None
     }
 }
 
