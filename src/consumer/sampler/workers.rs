@@ -21,7 +21,8 @@ const FACTS_LIFETIME: Duration = Duration::from_secs(2);
 const PREPARE_WORKERS: &str = "
     PREPARE workers (name) AS
     SELECT activity.backend_type IS NOT NULL, activity.wait_event_type, activity.wait_event,
-        subscription.oid, subenabled, worker.pid, worker.relid, $is_parallel, worker.received_lsn
+        subscription.oid, subenabled, worker.pid, worker.relid, $is_parallel, worker.received_lsn,
+        activity.backend_xid IS NOT NULL AND activity.backend_xmin IS NULL
     FROM pg_subscription subscription
     LEFT JOIN (pg_stat_get_subscription(NULL) worker
         JOIN pg_stat_get_activity(worker.pid) activity ON true) ON worker.subid = subscription.oid
@@ -137,6 +138,7 @@ impl WorkerPoll {
             };
             let mut worker = Process::new(kind, read_wait(row)?);
             worker.position = row.optional(8)?;
+worker.is_between_changes = copied.is_none() && row.is(9)?;
             if worker.wait != Wait::Idle {
                 awake.push(pid);
             }

@@ -9,6 +9,8 @@ use crate::model::{Activity, Episode, Spell};
 
 /// Spells that lie further apart than this are two occurrences, each with its own time.
 const APART_SECONDS: f64 = 60.0;
+/// A spell is not worth naming if it is shorter than this share of the longest.
+const MAIN_SHARE: f64 = 0.2;
 
 #[derive(Debug, Clone)]
 pub struct Suspect<'e> {
@@ -101,11 +103,10 @@ impl<'e> Suspect<'e> {
         self.spells[0].table.as_deref()
     }
 
-    /// Returns the different values of a field of its spells, those of the longest spells first.
+    /// Returns the different values of a field of its main spells, those of the longest first.
     pub fn all(&self, field: fn(&Spell) -> &Option<String>) -> Vec<&'e str> {
         let mut values = Vec::new();
-        for spell in &self.spells {
-            if let Some(value) = field(spell).as_deref()
+        for spell in &self.spells { if spell.seconds >= MAIN_SHARE * self.spells[0].seconds && let Some(value) = field(spell).as_deref()
                 && !values.contains(&value)
             {
                 values.push(value);

@@ -181,7 +181,7 @@ impl Case<'_> {
             self.details("")
         );
         if let Some(each) = seconds_per_row(self.suspect.spells[0], self.episode) {
-            evidence += &format!(". Each row took {}", seconds(each));
+            evidence += &format!(". A row took {} on average", seconds(each));
         }
         let remedy = "Make the trigger faster. If replicated rows do not need it, ALTER TABLE … \
                       ENABLE TRIGGER in place of ALWAYS or REPLICA keeps it from firing for \
@@ -297,13 +297,10 @@ impl Case<'_> {
     }
 
     fn subscriber_io(&self) -> (String, String) {
-        let evidence = format!(
-            "For {} the apply worker waited{}{}.",
-            self.time,
-            self.details(" in "),
-            self.tables(", at ")
-        );
-        let event = self.details("").to_ascii_lowercase();
+let mut place = self.details("in ") + &self.tables(", at ");
+if self.suspect.activity() == Activity::Commit { place = "to commit".into(); }
+let evidence = format!("For {} the apply worker waited {place}.", self.time);
+let event = self.details("").to_ascii_lowercase();
         let remedy = if event.starts_with("io:datafile") {
             "The subscriber's storage is slow for these tables and their indexes: give it more \
              memory or faster storage, or drop indexes that it does not need."
@@ -327,7 +324,7 @@ impl Case<'_> {
         );
         let spell = self.suspect.spells[0];
         if let (Some(table), Some(each)) = (&spell.table, seconds_per_row(spell, self.episode)) {
-            evidence += &format!(" Each row of {table} took {}.", seconds(each));
+            evidence += &format!(" A row of {table} took {} on average.", seconds(each));
         }
         let remedy = "One process applies all of a subscription. Drop indexes and constraints \
                       that the subscriber does not need, or divide the tables among several \
