@@ -93,8 +93,8 @@ pub enum Activity {
     /// A worker does anything else. The detail is its wait event, if it has one.
     Apply,
     /// A worker is between two changes, or commits, and has no wait event. `commit_delay` has none.
-Commit,
-/// A worker waits for storage or for a standby of its own. The detail is the wait event.
+    Commit,
+    /// A worker waits for storage or for a standby of its own. The detail is the wait event.
     Storage,
     /// The subscription is enabled, and has no apply worker that gets anywhere.
     Stopped,

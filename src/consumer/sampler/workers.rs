@@ -138,7 +138,7 @@ impl WorkerPoll {
             };
             let mut worker = Process::new(kind, read_wait(row)?);
             worker.position = row.optional(8)?;
-worker.is_between_changes = copied.is_none() && row.is(9)?;
+            worker.is_between_changes = copied.is_none() && row.is(9)?;
             if worker.wait != Wait::Idle {
                 awake.push(pid);
             }

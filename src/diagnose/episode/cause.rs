@@ -34,7 +34,7 @@ pub fn cause_of(spell: &Spell, episode: &Episode, subject: &Subject<'_>) -> Caus
         Activity::Scan if looked_up_rows(spell, episode) != Some(0) => Cause::NoIndex,
         Activity::Trigger if has_slow_rows(spell, episode) != Some(false) => Cause::Trigger,
         Activity::Commit if !is_large && takes_most(spell.activity, episode) => Cause::SubscriberIo,
-Activity::Scan | Activity::Trigger | Activity::Apply | Activity::Commit => {
+        Activity::Scan | Activity::Trigger | Activity::Apply | Activity::Commit => {
             if is_large && has_slow_rows(spell, episode) != Some(true) {
                 Cause::LargeTransaction
             } else {

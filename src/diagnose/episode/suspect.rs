@@ -106,7 +106,9 @@ impl<'e> Suspect<'e> {
     /// Returns the different values of a field of its main spells, those of the longest first.
     pub fn all(&self, field: fn(&Spell) -> &Option<String>) -> Vec<&'e str> {
         let mut values = Vec::new();
-        for spell in &self.spells { if spell.seconds >= MAIN_SHARE * self.spells[0].seconds && let Some(value) = field(spell).as_deref()
+        for spell in &self.spells {
+            if spell.seconds >= MAIN_SHARE * self.spells[0].seconds
+                && let Some(value) = field(spell).as_deref()
                 && !values.contains(&value)
             {
                 values.push(value);

@@ -297,10 +297,12 @@ impl Case<'_> {
     }
 
     fn subscriber_io(&self) -> (String, String) {
-let mut place = self.details("in ") + &self.tables(", at ");
-if self.suspect.activity() == Activity::Commit { place = "to commit".into(); }
-let evidence = format!("For {} the apply worker waited {place}.", self.time);
-let event = self.details("").to_ascii_lowercase();
+        let mut place = self.details("in ") + &self.tables(", at ");
+        if self.suspect.activity() == Activity::Commit {
+            place = "to commit".into();
+        }
+        let evidence = format!("For {} the apply worker waited {place}.", self.time);
+        let event = self.details("").to_ascii_lowercase();
         let remedy = if event.starts_with("io:datafile") {
             "The subscriber's storage is slow for these tables and their indexes: give it more \
              memory or faster storage, or drop indexes that it does not need."

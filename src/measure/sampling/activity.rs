@@ -90,7 +90,6 @@ fn of_worker(sample: &Sample, worker: &Process) -> Observation {
     }
     // A scan of a table that does not fit the cache waits for storage too, and is still a scan.
     if let Some(table) = worker.scanned_table(work)
-        
         && !is_in_a_function(&worker.wait)
     {
         let partition = Some(table.name.as_str()).filter(|own| Some(*own) != name);
@@ -99,14 +98,14 @@ fn of_worker(sample: &Sample, worker: &Process) -> Observation {
     if let Wait::Storage(event) = &worker.wait {
         return observation(Activity::Storage, name, Some(event));
     }
-    if worker.is_between_changes && worker.wait.event().is_none() { return plain(Activity::Commit); }
-match table.and_then(|table| table.triggers.as_deref()) {
+    if worker.is_between_changes && worker.wait.event().is_none() {
+        return plain(Activity::Commit);
+    }
+    match table.and_then(|table| table.triggers.as_deref()) {
         Some(triggers) => observation(Activity::Trigger, name, Some(triggers)),
         None => observation(Activity::Apply, name, worker.wait.event()),
     }
 }
-
-
 
 /// A worker sleeps, or waits within an extension, only in the user's own code.
 fn is_in_a_function(wait: &Wait) -> bool {

@@ -17,8 +17,8 @@ pub struct Process {
     /// This is a worker's `received_lsn`, or a walsender's `sent_lsn`.
     pub position: Option<Lsn>,
     /// A worker has a snapshot only while it applies a change (`begin_replication_step`).
-pub is_between_changes: bool,
-/// The subscribed tables that it has locked in its present transaction, or that it copies.
+    pub is_between_changes: bool,
+    /// The subscribed tables that it has locked in its present transaction, or that it copies.
     pub tables: Vec<Arc<TableFacts>>,
     /// Those of them of which it has locked an index too.
     pub open_indexes: Vec<Arc<TableFacts>>,
@@ -117,7 +117,7 @@ impl Process {
             is_for_copy: kind == ProcessKind::TableSync,
             wait,
             position: None,
-is_between_changes: false,
+            is_between_changes: false,
             tables: Vec::new(),
             open_indexes: Vec::new(),
             awaited_table: None,
@@ -142,8 +142,11 @@ is_between_changes: false,
     }
 
     /// Returns a table that it must scan for each update and delete, if it is at one.
-    pub(super) fn scanned_table(&self, work: Option<&Work>) -> Option<&TableFacts> { if self.is_between_changes { return None; }
-for table in &self.tables {
+    pub(super) fn scanned_table(&self, work: Option<&Work>) -> Option<&TableFacts> {
+        if self.is_between_changes {
+            return None;
+        }
+        for table in &self.tables {
             let is_small = table.rows.is_some_and(|rows| rows < ROWS_OF_A_SLOW_SCAN);
             if !table.has_usable_index && !is_small && !only_inserts(work, table) {
                 return Some(table);
@@ -157,8 +160,10 @@ for table in &self.tables {
     /// A worker keeps the lock on each table until it commits, so its locks do not say which is
     /// the present one. It does let go of the indexes after each insert (`ExecCloseIndices`).
     pub(super) fn present_table(&self, work: Option<&Work>) -> Option<&TableFacts> {
-        if self.is_between_changes { return None; }
-if let Some(table) = self.scanned_table(work) {
+        if self.is_between_changes {
+            return None;
+        }
+        if let Some(table) = self.scanned_table(work) {
             return Some(table);
         }
         let place_in_work = |table: &&Arc<TableFacts>| {

@@ -227,11 +227,21 @@ fn the_locks_and_the_transaction_together_say_which_table_takes_the_time() {
 
 #[test]
 fn a_worker_that_commits_is_at_no_table_whatever_it_has_locked() {
-let locked = TableFacts { triggers: Some("audit".into()), has_usable_index: false, ..table("t") };
-for (event, expected) in [(None, Activity::Commit), (Some(("IO", "WalSync")), Activity::Storage)] {
-let committing = Process { is_between_changes: true, ..worker(event, std::slice::from_ref(&locked)) };
-assert_eq!(observed(&sample_of(vec![committing])), (expected, None));
-}
+    let locked = TableFacts {
+        triggers: Some("audit".into()),
+        has_usable_index: false,
+        ..table("t")
+    };
+    for (event, expected) in [
+        (None, Activity::Commit),
+        (Some(("IO", "WalSync")), Activity::Storage),
+    ] {
+        let committing = Process {
+            is_between_changes: true,
+            ..worker(event, std::slice::from_ref(&locked))
+        };
+        assert_eq!(observed(&sample_of(vec![committing])), (expected, None));
+    }
 }
 
 #[test]
