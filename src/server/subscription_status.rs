@@ -5,30 +5,17 @@ use crate::connect::Connection;
 use crate::model::SubscriptionErrors;
 use crate::{Error, Lsn};
 
-/// With an OID, `pg_stat_get_subscription` would return only the first worker that it finds. The
-/// apply worker's activity is looked up only where no keepalive has settled its position.
+/// With an OID, `pg_stat_get_subscription` would return only the first worker that it finds.
 ///
-/// A role that may not see wait events still sees who has a transaction ID or a snapshot. One of a
-/// subscription's apply workers has either for as long as a commit is being applied.
-const WORKERS: &str = "
+/// These are two statements, since the server sets all of one up each time that it is executed.
+const PREPARE: &str = "
     PREPARE workers AS
-    SELECT pid, relid, received_lsn, last_msg_send_time,
-        CASE WHEN relid IS NOT NULL OR received_lsn IS NULL THEN NULL
-             WHEN latest_end_lsn >= received_lsn THEN 'idle'
-             ELSE (SELECT CASE
-                 WHEN wait_event = 'LogicalApplyMain' THEN 'idle'
-                 WHEN wait_event IN ('relation', 'transactionid', 'tuple') THEN 'blocked'
-                 WHEN backend_start IS NOT NULL THEN
-                     CASE WHEN wait_event_type IS NULL OR wait_event_type IN ('IO', 'LWLock')
-                          THEN 'working' END
-                 WHEN backend_xid IS NULL AND backend_xmin IS NULL AND NOT EXISTS (
-                     SELECT FROM pg_stat_get_subscription(NULL) other,
-                         pg_stat_get_activity(other.pid) its
-                     WHERE other.subid = worker.subid AND other.relid IS NULL
-                         AND (its.backend_xid IS NOT NULL OR its.backend_xmin IS NOT NULL))
-                     THEN 'idle' END
-                 FROM pg_stat_get_activity(worker.pid)) END
-    FROM pg_stat_get_subscription(NULL) worker WHERE subid = $oid $without_parallel_workers";
+    SELECT pid, relid, $is_parallel, received_lsn, last_msg_send_time, latest_end_lsn >= received_lsn
+    FROM pg_stat_get_subscription(NULL) WHERE subid = $oid;
+    PREPARE activity (int) AS
+    SELECT backend_start IS NULL, backend_xid IS NULL AND backend_xmin IS NULL, wait_event_type,
+        wait_event
+    FROM pg_stat_get_activity($1)";
 
 /// Each version has more counters than the last, so they are read by name.
 const ERRORS: &str = "
@@ -92,39 +79,83 @@ pub async fn prepare_worker_poll(
     connection: &mut Connection,
     subscription: u32,
 ) -> Result<(), Error> {
-    let without_parallel_workers = if connection.major_version() >= 16 {
-        "AND leader_pid IS NULL"
+    let is_parallel = if connection.major_version() >= 16 {
+        "leader_pid IS NOT NULL"
     } else {
-        ""
+        "false"
     };
-    let sql = WORKERS
+    let sql = PREPARE
         .replace("$oid", &subscription.to_string())
-        .replace("$without_parallel_workers", without_parallel_workers);
+        .replace("$is_parallel", is_parallel);
     connection.query(&sql).await?;
     Ok(())
 }
 
 pub async fn poll_workers(connection: &mut Connection) -> Result<Workers, Error> {
     let mut workers = Workers::default();
+    let mut parallel_pids = Vec::new();
     for row in connection.query("EXECUTE workers").await? {
         let pid = row.get(0)?;
         if let Some(table) = row.optional(1)? {
             workers.sync.push(SyncWorker { pid, table });
-            continue;
+        } else if row.is(2)? {
+            parallel_pids.push(pid);
+        } else {
+            let has_had_keepalive = row.is(5)?;
+            workers.apply = Some(ApplyWorker {
+                pid,
+                received: row.optional(3)?,
+                last_message: row.optional(4)?,
+                activity: if has_had_keepalive {
+                    WorkerActivity::Idle
+                } else {
+                    WorkerActivity::Unknown
+                },
+            });
         }
-        workers.apply = Some(ApplyWorker {
-            pid,
-            received: row.optional(2)?,
-            last_message: row.optional(3)?,
-            activity: match row.optional::<String>(4)?.as_deref() {
-                Some("idle") => WorkerActivity::Idle,
-                Some("working") => WorkerActivity::Working,
-                Some("blocked") => WorkerActivity::Blocked,
-                _ => WorkerActivity::Unknown,
-            },
-        });
+    }
+    if let Some(worker) = &mut workers.apply
+        && worker.received.is_some()
+        && worker.activity == WorkerActivity::Unknown
+    {
+        worker.activity = poll_activity(connection, worker.pid, &parallel_pids).await?;
     }
     Ok(workers)
+}
+
+/// A role that may not see wait events still sees who has a transaction ID or a snapshot. The
+/// leader or a parallel worker has one of those for as long as a commit is being applied.
+async fn poll_activity(
+    connection: &mut Connection,
+    leader: u32,
+    parallel_pids: &[u32],
+) -> Result<WorkerActivity, Error> {
+    let sql = |pid: u32| format!("EXECUTE activity ({pid})");
+    let Some(row) = connection.query(&sql(leader)).await?.pop() else {
+        return Ok(WorkerActivity::Unknown);
+    };
+    let is_hidden = row.is(0)?;
+    if is_hidden {
+        let mut is_idle = row.is(1)?;
+        for pid in parallel_pids {
+            for row in connection.query(&sql(*pid)).await? {
+                is_idle &= row.is(1)?;
+            }
+        }
+        return Ok(if is_idle {
+            WorkerActivity::Idle
+        } else {
+            WorkerActivity::Unknown
+        });
+    }
+    let kind: Option<String> = row.optional(2)?;
+    let event: Option<String> = row.optional(3)?;
+    Ok(match (kind.as_deref(), event.as_deref()) {
+        (_, Some("LogicalApplyMain")) => WorkerActivity::Idle,
+        (Some("Lock"), Some("relation" | "transactionid" | "tuple")) => WorkerActivity::Blocked,
+        (None | Some("IO" | "LWLock"), _) => WorkerActivity::Working,
+        _ => WorkerActivity::Unknown,
+    })
 }
 
 /// Returns the subscription's counters, which PostgreSQL has from version 15 on.

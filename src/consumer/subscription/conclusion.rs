@@ -2,10 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use super::state::Handles;
 use super::table_watch::TableWatch;
 use super::visibility::Visibility;
 use super::worker::WorkerHistory;
+use crate::Lsn;
 use crate::consumer::backlog::Unapplied;
+use crate::measure::decodable;
 use crate::model::names::some_of;
 use crate::model::units::Span;
 use crate::model::{
@@ -16,8 +19,41 @@ use crate::server::WorkerActivity;
 /// A subscription that has something to apply, and gets nowhere for this long, is stuck.
 pub const STUCK_AFTER: Duration = Duration::from_secs(4);
 
+/// Accounts for the commits that are not visible, and returns why the subscription cannot pass.
+pub fn conclude(
+    run: &Handles,
+    worker: &WorkerHistory,
+    tables: &TableWatch,
+    visibility: &mut Visibility,
+) -> Vec<SubscriptionProblem> {
+    let now = Instant::now();
+    let report = run.report.lock().clone();
+    let mut state = run.state.lock();
+    let mut backlog = run.backlog.lock();
+    let polled_at = state.polled_at.unwrap_or(now);
+    let mut problems = Vec::new();
+    problems.extend(judge_progress(&report, worker, backlog.front(), polled_at));
+    let is_explained = !problems.is_empty();
+    problems.extend(judge_tables(tables, visibility, polled_at));
+
+    let end = state.end.unwrap_or(Lsn(u64::MAX));
+    let commits = visibility.give_up(&mut backlog, end, now, &mut state.tally);
+    // A run that ended before its drain has a reason of its own.
+    if state.end.is_some() {
+        if commits > 0 {
+            problems.push(SubscriptionProblem::Invisible { commits });
+        } else if worker.applied < decodable(end) && !is_explained {
+            let bytes = end.bytes_since(worker.applied);
+            problems.push(SubscriptionProblem::StillBehind { bytes });
+        }
+    }
+    drop((state, backlog));
+    run.report.lock().invisible_commits = commits;
+    problems
+}
+
 /// `next` is the oldest commit that it has not applied.
-pub fn judge_progress(
+fn judge_progress(
     report: &SubscriptionReport,
     worker: &WorkerHistory,
     next: Option<&Unapplied>,
@@ -60,7 +96,7 @@ fn describe(commit: &Unapplied) -> String {
     format!("transaction {} at {} ({tables})", work.xid, work.commit_lsn)
 }
 
-pub fn judge_tables(
+fn judge_tables(
     watch: &TableWatch,
     visibility: &Visibility,
     now: Instant,

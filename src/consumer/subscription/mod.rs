@@ -22,10 +22,11 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 
 use conclusion::STUCK_AFTER;
-use monitor::{Handles, SubscriptionMonitor};
+use monitor::SubscriptionMonitor;
 use own::OwnSubscription;
 pub use pace::SUBSCRIBER_POLL_INTERVAL;
 use published::PublishedWatch;
+use state::Handles;
 
 use super::Consumer;
 use super::backlog::SharedBacklog;
@@ -147,6 +148,7 @@ impl Consumer for Subscription {
                 context: context.clone(),
                 state: state.clone(),
                 report: report.clone(),
+                last_read: None,
             };
             let launch = self
                 .threads

@@ -2,50 +2,34 @@
 //! that our reader has seen its sample, and keeps the subscription's report current.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use tokio::time::MissedTickBehavior;
 
-use super::conclusion::{judge_progress, judge_tables};
+use super::conclusion::conclude;
 use super::own::OwnSubscription;
 use super::pace::{SUBSCRIBER_POLL_INTERVAL, poll_interval};
-use super::state::SharedState;
+use super::state::Handles;
 use super::table_watch::TableWatch;
 use super::visibility::Visibility;
 use super::worker::WorkerHistory;
-use crate::actor::{ActorContext, Ready};
+use crate::actor::Ready;
 use crate::connect::Connection;
-use crate::consumer::backlog::SharedBacklog;
-use crate::measure::{PositionId, PositionSource, decodable};
+use crate::measure::{PositionSource, decodable};
 use crate::model::names::some_of;
 use crate::model::{
     Behind, EventKind, Reason, ServerRole, SubscriptionErrors, SubscriptionProblem,
-    SubscriptionReport,
 };
 use crate::server::{
-    ApplyWorker, Backoff, Subscriber, SubscriptionRow, WorkerActivity, poll_errors, poll_workers,
+    ApplyWorker, Backoff, SubscriptionRow, WorkerActivity, poll_errors, poll_workers,
     prepare_worker_poll, within_answer_limit,
 };
 use crate::{Error, Lsn};
 
 /// `pg_subscription` and the counters are read this often.
-const CATALOG_INTERVAL: Duration = Duration::from_millis(500);
+const CATALOG_INTERVAL: Duration = Duration::from_secs(1);
 /// This is the least `logical_decoding_work_mem`, which a transaction fills before it is streamed.
 const NEVER_STREAMED_BYTES: u64 = 64 << 10;
-
-/// What the thread shares with the rest of the run.
-#[derive(Clone)]
-pub struct Handles {
-    pub context: ActorContext,
-    pub subscriber: Arc<Subscriber>,
-    pub position_id: PositionId,
-    /// The first reader fills this, if there is one.
-    pub backlog: SharedBacklog,
-    pub has_reader: bool,
-    pub state: SharedState,
-    pub report: Arc<Mutex<SubscriptionReport>>,
-}
 
 pub struct SubscriptionMonitor {
     run: Handles,
@@ -127,16 +111,17 @@ impl SubscriptionMonitor {
     }
 
     async fn poll_until_error(&mut self, mut connection: Connection) -> Result<Infallible, Error> {
+        let mut ticks = tokio::time::interval(SUBSCRIBER_POLL_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut waited = Duration::ZERO;
         loop {
-            let polled_at = Instant::now();
-            // A commit that comes meanwhile shortens the wait.
-            loop {
-                tokio::time::sleep(SUBSCRIBER_POLL_INTERVAL).await;
-                if polled_at.elapsed() >= self.interval() {
-                    break;
-                }
+            ticks.tick().await;
+            waited += SUBSCRIBER_POLL_INTERVAL;
+            // A commit that has come meanwhile shortens the wait.
+            if waited + SUBSCRIBER_POLL_INTERVAL > self.interval() {
+                waited = Duration::ZERO;
+                within_answer_limit(self.poll(&mut connection)).await?;
             }
-            within_answer_limit(self.poll(&mut connection)).await?;
         }
     }
 
@@ -401,38 +386,9 @@ impl SubscriptionMonitor {
         Ok(())
     }
 
-    /// Accounts for what the user's subscription has not made visible, and says why it cannot pass.
     fn conclude(&mut self) {
-        let now = Instant::now();
-        let mut state = self.run.state.lock();
-        let mut backlog = self.run.backlog.lock();
-        let polled_at = state.polled_at.unwrap_or(now);
-        let report = self.run.report.lock().clone();
-        let mut problems = Vec::new();
-        problems.extend(judge_progress(
-            &report,
-            &self.worker,
-            backlog.front(),
-            polled_at,
-        ));
-        let is_explained = !problems.is_empty();
-        problems.extend(judge_tables(&self.table_watch, &self.visibility, polled_at));
-
-        let end = state.end.unwrap_or(Lsn(u64::MAX));
-        let commits = self
-            .visibility
-            .give_up(&mut backlog, end, now, &mut state.tally);
-        // A run that ended before its drain has a reason of its own.
-        if state.end.is_some() {
-            if commits > 0 {
-                problems.push(SubscriptionProblem::Invisible { commits });
-            } else if self.worker.applied < decodable(end) && !is_explained {
-                let bytes = end.bytes_since(self.worker.applied);
-                problems.push(SubscriptionProblem::StillBehind { bytes });
-            }
-        }
-        drop((state, backlog));
-        self.run.report.lock().invisible_commits = commits;
+        let (tables, visibility) = (&self.table_watch, &mut self.visibility);
+        let problems = conclude(&self.run, &self.worker, tables, visibility);
         if !self.is_dropped {
             for problem in problems {
                 self.run.context.journal.objection(self.reason(problem));

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-/// This is the resolution of the subscriber's lag while that is short.
-pub const SUBSCRIBER_POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// This is the resolution of the subscriber's lag while that is short. It keeps the polls to about
+/// 2% of a core.
+pub const SUBSCRIBER_POLL_INTERVAL: Duration = Duration::from_millis(8);
 /// `behind` needs no more than this, since the publisher is polled half as often.
 const LONGEST_INTERVAL: Duration = Duration::from_millis(50);
 /// A commit that has waited for long is timed to within this share of its lag.
@@ -31,10 +32,10 @@ mod tests {
     #[test]
     fn polls_are_frequent_only_while_a_short_lag_is_being_measured() {
         for (oldest_age, at_rest_for, expected) in [
-            (Some(1), Some(9000), 5),
+            (Some(1), Some(9000), 8),
             (Some(1000), Some(0), 20),
             (Some(14_000), Some(0), 50),
-            (None, Some(10), 5),
+            (None, Some(10), 8),
             (None, Some(9000), 50),
             (None, None, 50),
         ] {

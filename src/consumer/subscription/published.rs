@@ -47,6 +47,17 @@ const PUBLISHED: &str = "
     WHERE class.relpersistence = 'p' AND (class.relkind = 'r' OR root IS NOT NULL)
     GROUP BY 1";
 
+/// This changes whenever the list may have, and takes far less work.
+const SIGNATURE: &str = "
+    SELECT concat_ws(' ',
+        (SELECT sum(hashname(relname) # hashoid(oid) # hashoid(relnamespace) # ascii(relpersistence))
+         FROM pg_class WHERE relkind IN ('r', 'p')),
+        (SELECT sum(xmin::text::bigint) FROM pg_inherits),
+        (SELECT sum(xmin::text::bigint) FROM pg_namespace),
+        (SELECT sum(xmin::text::bigint) FROM pg_publication),
+        (SELECT sum(oid::bigint) FROM pg_publication_rel) $of_schemas)";
+const OF_SCHEMAS: &str = ", (SELECT sum(oid::bigint) FROM pg_publication_namespace)";
+
 /// PostgreSQL 15 added `FOR TABLES IN SCHEMA`.
 const OR_IN_SCHEMA: &str =
     "OR (chosen.oid, relnamespace) IN (SELECT pnpubid, pnnspid FROM pg_publication_namespace)";
@@ -55,10 +66,12 @@ pub struct PublishedWatch {
     pub context: ActorContext,
     pub state: SharedState,
     pub report: Arc<Mutex<SubscriptionReport>>,
+    /// The signature and the publications for which the list was last read.
+    pub last_read: Option<(String, Vec<String>)>,
 }
 
 impl PublishedWatch {
-    pub async fn run(self, ready: Ready) {
+    pub async fn run(mut self, ready: Ready) {
         let stop = self.context.control.stop_polling.clone();
         let Some(connected) = stop.run_until_cancelled(self.connect()).await else {
             return;
@@ -69,7 +82,10 @@ impl PublishedWatch {
         let mut first = Some(first);
         let polling = Backoff::retry(async || match first.take() {
             Some(connected) => self.poll_until_error(connected).await,
-            None => self.poll_until_error(self.connect().await?).await,
+            None => {
+                let connected = self.connect().await?;
+                self.poll_until_error(connected).await
+            }
         });
         if let Some(Err(error)) = stop.run_until_cancelled(polling).await {
             self.context.journal.problem(Reason::CannotPoll {
@@ -80,14 +96,14 @@ impl PublishedWatch {
     }
 
     /// Returns a connection on which the list has been read, and when that is due again.
-    async fn connect(&self) -> Result<(Connection, Instant), Error> {
+    async fn connect(&mut self) -> Result<(Connection, Instant), Error> {
         let mut connection = self.context.publisher.admin().await?;
         let due = self.read(&mut connection, true).await?;
         Ok((connection, due))
     }
 
     async fn poll_until_error(
-        &self,
+        &mut self,
         (mut connection, mut due): (Connection, Instant),
     ) -> Result<Infallible, Error> {
         loop {
@@ -104,18 +120,38 @@ impl PublishedWatch {
         }
     }
 
-    /// Reads the list, and returns when that is due again.
-    async fn read(&self, connection: &mut Connection, with_sizes: bool) -> Result<Instant, Error> {
+    /// Reads the list if it may have changed, and returns when that is due again.
+    async fn read(
+        &mut self,
+        connection: &mut Connection,
+        with_sizes: bool,
+    ) -> Result<Instant, Error> {
         let publications = self.report.lock().publications.clone();
         let began = Instant::now();
-        let read = read_published(connection, &publications, with_sizes);
-        let tables = within_answer_limit(read).await?;
+        let signature = within_answer_limit(read_signature(connection)).await?;
+        let present = Some((signature, publications.clone()));
+        let mut tables = None;
+        if with_sizes || present != self.last_read {
+            let read = read_published(connection, &publications, with_sizes);
+            tables = Some(Arc::new(within_answer_limit(read).await?));
+            self.last_read = present;
+        }
         let pause = (began.elapsed() * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         let mut state = self.state.lock();
-        state.published = Some(Arc::new(tables));
+        state.published = tables.or(state.published.take());
         state.published_at = Some(began);
         Ok(began + pause)
     }
+}
+
+async fn read_signature(connection: &mut Connection) -> Result<String, Error> {
+    let of_schemas = if connection.major_version() >= 15 {
+        OF_SCHEMAS
+    } else {
+        ""
+    };
+    let sql = SIGNATURE.replace("$of_schemas", of_schemas);
+    connection.query_one(&sql).await?.get(0)
 }
 
 async fn read_published(

@@ -7,8 +7,24 @@ use parking_lot::Mutex;
 
 use super::tables::PublishedTables;
 use crate::Lsn;
-use crate::measure::Delivery;
-use crate::model::Behind;
+use crate::actor::ActorContext;
+use crate::consumer::backlog::SharedBacklog;
+use crate::measure::{Delivery, PositionId};
+use crate::model::{Behind, SubscriptionReport};
+use crate::server::Subscriber;
+
+/// What its threads share with the rest of the run.
+#[derive(Clone)]
+pub struct Handles {
+    pub context: ActorContext,
+    pub subscriber: Arc<Subscriber>,
+    pub position_id: PositionId,
+    /// The first reader fills this, if there is one.
+    pub backlog: SharedBacklog,
+    pub has_reader: bool,
+    pub state: SharedState,
+    pub report: Arc<Mutex<SubscriptionReport>>,
+}
 
 pub type SharedState = Arc<Mutex<SubscriptionState>>;
 
