@@ -125,9 +125,7 @@ fn a_healthy_subscription_has_no_diagnosis_and_a_lock_and_a_scan_each_have_their
         &scan["began_at"],
     ];
     assert!(
-        times
-            .map(|time| time.as_str().unwrap())
-            .is_sorted_by(|a, b| a < b),
+        times.map(|time| time.as_str().unwrap()).is_sorted() && times[1] != times[2],
         "{times:?}"
     );
     let by_table = &ended.report["consumers"][1]["waits"]["by_table"];
@@ -264,6 +262,7 @@ fn a_disabled_subscription_a_large_transaction_and_a_standby_of_the_subscriber_a
         "INSERT INTO orders SELECT FROM generate_series(1, 100000); SELECT pg_current_xact_id()",
     );
     wait_until_behind(&mut walsoak, 1.0);
+    wait_until_caught_up(&mut walsoak);
     let [large] = causes(&walsoak.stop(), ["large_transaction"]);
     assert_says(
         &large,

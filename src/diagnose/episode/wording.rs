@@ -47,7 +47,10 @@ pub fn describe(suspect: &Suspect<'_>, episode: &Episode, subject: &Subject<'_>)
         _ => case.unexplained(),
     };
     if episode.peak_lag_seconds >= suspect.delay_seconds() / 2.0 {
-        evidence += &format!(" The lag reached {}.", seconds(episode.peak_lag_seconds));
+        evidence += &format!(
+            " In this episode the lag reached {}.",
+            seconds(episode.peak_lag_seconds)
+        );
     }
     Diagnosis {
         cause: suspect.cause,

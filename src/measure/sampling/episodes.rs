@@ -3,7 +3,7 @@
 use super::Sample;
 use super::activity::Observation;
 use crate::Lsn;
-use crate::model::{Activity, Episode, Spell, SubscriptionErrors, Traffic, Work};
+use crate::model::{Activity, Episode, RowCounts, Spell, SubscriptionErrors, Traffic, Work};
 
 /// An episode lasts for as long as the lag is above this, or above half of a notable lag.
 const CALM_LAG_SECONDS: f64 = 0.1;
@@ -62,6 +62,8 @@ struct OpenEpisode {
     longest_lagging_seconds: f64,
     /// The commit that was being applied at the last sample.
     in_progress: Option<Work>,
+    /// The largest that ever was. A commit is counted as done only some time after it is.
+    largest_in_progress: Work,
 }
 
 pub struct Episodes {
@@ -147,8 +149,12 @@ impl Episodes {
             .iter()
             .filter_map(|spell| spell.table.as_deref())
         {
-            if let Some(counts) = traffic.done.get(table) {
-                episode.changes.insert(table.into(), *counts);
+            let done = traffic.done.get(table).copied();
+            let seen = done
+                .into_iter()
+                .chain(open.largest_in_progress.changes_of(table));
+            if let Some(counts) = seen.max_by_key(RowCounts::rows) {
+                episode.changes.insert(table.into(), counts);
             }
         }
         Some(episode)
@@ -176,6 +182,7 @@ impl OpenEpisode {
             lagging_from_seconds: from_seconds,
             longest_lagging_seconds: 0.0,
             in_progress: None,
+            largest_in_progress: Work::default(),
         }
     }
 
@@ -254,11 +261,11 @@ impl OpenEpisode {
         episode.wal_bytes = now.position.bytes_since(before.position);
         episode.spill_bytes = now.spill_bytes.saturating_sub(before.spill_bytes);
         episode.worker_starts = now.worker_starts.saturating_sub(before.worker_starts);
-        let errors_before = before.errors.clone().unwrap_or_default();
-        episode.errors = now
-            .errors
-            .as_ref()
-            .map(|errors| errors_since(errors, &errors_before));
+        if let Some(counted) = &now.errors {
+            let mut errors = SubscriptionErrors::default();
+            errors.add_gain(&before.errors.clone().unwrap_or_default(), counted);
+            episode.errors = Some(errors);
+        }
 
         let has_read_as_far = sample
             .readers_position
@@ -268,20 +275,10 @@ impl OpenEpisode {
         episode.largest = traffic.largest.as_ref().map(Into::into);
         let worker = sample.apply_worker().filter(|worker| worker.is_at_work());
         self.in_progress = worker.and_then(|worker| sample.work_of(worker)).cloned();
-    }
-}
-
-fn errors_since(now: &SubscriptionErrors, before: &SubscriptionErrors) -> SubscriptionErrors {
-    let mut errors = SubscriptionErrors {
-        apply: now.apply.saturating_sub(before.apply),
-        sync: now.sync.saturating_sub(before.sync),
-        ..SubscriptionErrors::default()
-    };
-    for (kind, count) in &now.conflicts {
-        let new = count.saturating_sub(before.conflicts.get(kind).copied().unwrap_or(0));
-        if new > 0 {
-            errors.conflicts.insert(kind.clone(), new);
+        if let Some(work) = &self.in_progress
+            && work.rows > self.largest_in_progress.rows
+        {
+            self.largest_in_progress = work.clone();
         }
     }
-    errors
 }
