@@ -115,7 +115,7 @@ pub async fn check(
     }
 }
 
-/// A contradiction counts only if every look shows it, between the same processes.
+/// A contradiction counts only if several looks show it, and the same processes stay throughout.
 async fn find(
     publisher: &Server,
     subscriber: &Server,
@@ -127,19 +127,22 @@ async fn find(
     prepare_worker_poll(&mut on_subscriber, subscription).await?;
     let began = Instant::now();
     let first = look(&mut on_publisher, &mut on_subscriber, slot).await?;
-    let mut finding = first.finding();
-    while finding != Finding::Fits && began.elapsed() < PATIENCE {
+    let mut findings = vec![first.finding()];
+    let mut is_steady = true;
+    while !findings.contains(&Finding::Fits) && began.elapsed() < PATIENCE {
         tokio::time::sleep(INTERVAL).await;
         let next = look(&mut on_publisher, &mut on_subscriber, slot).await?;
-        if next.finding() == Finding::Fits {
-            finding = Finding::Fits;
-        } else if next.finding() == Finding::Unknown || next.processes() != first.processes() {
-            finding = Finding::Unknown;
-        }
+        is_steady &= next.processes() == first.processes();
+        findings.push(next.finding());
     }
     on_publisher.close();
     on_subscriber.close();
-    Ok(finding)
+    findings.retain(|finding| *finding != Finding::Unknown);
+    match findings.pop() {
+        Some(Finding::Fits) => Ok(Finding::Fits),
+        Some(contradiction) if is_steady && !findings.is_empty() => Ok(contradiction),
+        _ => Ok(Finding::Unknown),
+    }
 }
 
 async fn look(
@@ -157,7 +160,7 @@ async fn look(
         walsender: row.optional(0)?,
         confirmed: row.optional(1)?.unwrap_or_default(),
         sent: row.optional(2)?,
-        worker: poll_workers(subscriber).await?.apply,
+        worker: poll_workers(subscriber, None).await?.apply,
         flush: poll_position(publisher).await?.flush,
     })
 }

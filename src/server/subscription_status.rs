@@ -7,10 +7,11 @@ use crate::{Error, Lsn};
 
 /// With an OID, `pg_stat_get_subscription` would return only the first worker that it finds.
 ///
-/// These are two statements, since the server sets all of one up each time that it is executed.
+/// These are two statements, since the second costs twice as much and is seldom needed.
 const PREPARE: &str = "
     PREPARE workers AS
-    SELECT pid, relid, $is_parallel, received_lsn, last_msg_send_time, latest_end_lsn >= received_lsn
+    SELECT pid, relid, $is_parallel, received_lsn, last_msg_send_time, latest_end_lsn >= received_lsn,
+        last_msg_receipt_time > statement_timestamp() - interval '1 ms'
     FROM pg_stat_get_subscription(NULL) WHERE subid = $oid;
     PREPARE activity (int) AS
     SELECT backend_start IS NULL, backend_xid IS NULL AND backend_xmin IS NULL, wait_event_type,
@@ -30,7 +31,7 @@ pub struct Workers {
     pub sync: Vec<SyncWorker>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct ApplyWorker {
     pub pid: u32,
     /// This is the highest position of any message that it has taken, if it has taken one.
@@ -91,7 +92,11 @@ pub async fn prepare_worker_poll(
     Ok(())
 }
 
-pub async fn poll_workers(connection: &mut Connection) -> Result<Workers, Error> {
+/// `before` is the apply worker of the last poll.
+pub async fn poll_workers(
+    connection: &mut Connection,
+    before: Option<&ApplyWorker>,
+) -> Result<Workers, Error> {
     let mut workers = Workers::default();
     let mut parallel_pids = Vec::new();
     for row in connection.query("EXECUTE workers").await? {
@@ -101,17 +106,25 @@ pub async fn poll_workers(connection: &mut Connection) -> Result<Workers, Error>
         } else if row.is(2)? {
             parallel_pids.push(pid);
         } else {
-            let has_had_keepalive = row.is(5)?;
-            workers.apply = Some(ApplyWorker {
+            let mut worker = ApplyWorker {
                 pid,
                 received: row.optional(3)?,
                 last_message: row.optional(4)?,
-                activity: if has_had_keepalive {
-                    WorkerActivity::Idle
+                activity: WorkerActivity::Idle,
+            };
+            let has_had_keepalive = row.is(5)?;
+            let is_still_idle = before == Some(&worker);
+            let has_fresh_message = row.is(6)?;
+            if worker.received.is_none() {
+                worker.activity = WorkerActivity::Unknown;
+            } else if !has_had_keepalive && !is_still_idle {
+                worker.activity = if has_fresh_message {
+                    WorkerActivity::Working
                 } else {
                     WorkerActivity::Unknown
-                },
-            });
+                };
+            }
+            workers.apply = Some(worker);
         }
     }
     if let Some(worker) = &mut workers.apply

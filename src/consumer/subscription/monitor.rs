@@ -135,7 +135,7 @@ impl SubscriptionMonitor {
     }
 
     async fn poll(&mut self, connection: &mut Connection) -> Result<(), Error> {
-        let workers = poll_workers(connection).await?;
+        let workers = poll_workers(connection, self.worker.present.as_ref()).await?;
         let now = Instant::now();
         let has_stopped = self.worker.present.is_some() && workers.apply.is_none();
         self.follow_worker(workers.apply, now);
