@@ -155,7 +155,7 @@ pub struct WatchArgs {
     source: PublicationFlags,
     #[command(flatten)]
     subscriber: SubscriberFlags,
-    /// Make no slot and no walsender. All but the lag of each commit is still measured
+    /// Make no slot and no walsender. No commit is then seen, or timed
     #[arg(long, requires = "subscription")]
     no_slot: bool,
     #[command(flatten)]

@@ -30,19 +30,21 @@ pub fn diagnose(evidence: &Evidence<'_>, subject: &Subject<'_>) -> Vec<Diagnosis
     let excesses = excesses(evidence, subject);
     let exceeds_a_limit = excesses.iter().any(|excess| excess.flag.is_some());
     let mut diagnoses = episode::diagnose(evidence, subject, exceeds_a_limit);
-    let has = |cause: Cause| diagnoses.iter().any(|found| found.cause == cause);
+    let named: Vec<Cause> = diagnoses.iter().map(|found| found.cause).collect();
+    let has = |cause: Cause| named.contains(&cause);
 
     // The monitor knows of an absent standby even where the walsender's wait is hidden.
     if let Some(diagnosis) = standby_wait(subject)
         && !has(Cause::StandbyWait)
     {
-        return vec![diagnosis];
+        diagnoses.push(diagnosis);
     }
     // An error can pass too quickly to make an episode. A lost publisher counts as one too.
     if let Some(diagnosis) = apply_error(subject)
         && ![Cause::ApplyError, Cause::Conflict, Cause::Server]
             .into_iter()
             .any(has)
+        && subject.waited_for_standby.is_none()
     {
         diagnoses.push(diagnosis);
     }

@@ -42,6 +42,9 @@ pub struct Episode {
 }
 
 impl Episode {
+    /// An episode that lasts this long is notable, however small its lag.
+    pub const STEADY_SECONDS: f64 = 5.0;
+
     /// Returns the lag from which on an episode needs an explanation, under these limits.
     pub fn notable_seconds(limits: [Option<f64>; 2]) -> f64 {
         limits.into_iter().flatten().fold(1.0, f64::min)

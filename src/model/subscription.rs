@@ -19,6 +19,8 @@ pub struct SubscriptionReport {
     pub publications: Vec<String>,
     pub enabled: bool,
     pub disable_on_error: bool,
+    /// A worker that has stopped is back within this time, by `wal_retrieve_retry_interval`.
+    pub restart_seconds: f64,
     /// How often a new apply worker was seen during the run.
     pub worker_starts: u64,
     /// What was counted during the run, and before it. PostgreSQL 14 counts nothing.

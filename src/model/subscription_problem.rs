@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::units::{Size, Span, grouped, seconds};
+use super::units::{Size, Span, counted, seconds};
 use super::verdict::Verdict;
 use crate::Lsn;
 
@@ -60,7 +60,7 @@ impl SubscriptionProblem {
     pub fn verdict(&self) -> Verdict {
         match self {
             Self::Stuck {
-                standstill: Standstill::ReceivesNothing,
+                standstill: Standstill::ReceivesNothing | Standstill::Unknown,
                 ..
             }
             | Self::OtherPublisher { .. }
@@ -133,13 +133,13 @@ impl fmt::Display for SubscriptionProblem {
             ),
             Self::SkippedChanges { tables } => write!(
                 f,
-                "skipped changes of {tables}, which was published but absent from \
+                "skipped changes of {tables}, published but absent from \
                  pg_subscription_rel. Only a copy brings them: ALTER SUBSCRIPTION … REFRESH \
                  PUBLICATION makes one for each table that is absent"
             ),
             Self::AbsentTables { tables } => write!(
                 f,
-                "does not replicate {tables}, which is published but absent from \
+                "does not replicate {tables}, published but absent from \
                  pg_subscription_rel: run ALTER SUBSCRIPTION … REFRESH PUBLICATION"
             ),
             Self::CopyKeepsFailing { tables } => write!(
@@ -153,9 +153,9 @@ impl fmt::Display for SubscriptionProblem {
             ),
             Self::Invisible { commits } => write!(
                 f,
-                "had not made {} commit(s) visible when the run ended, so their lag is at least \
+                "had not made {} visible when the run ended, so their lag is at least \
                  what is shown",
-                grouped(*commits)
+                counted(*commits, "commit")
             ),
             Self::StillBehind { bytes } => write!(
                 f,

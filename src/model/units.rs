@@ -191,6 +191,12 @@ pub fn grouped(number: u64) -> String {
     format!("{},{:03}", grouped(number / 1000), number % 1000)
 }
 
+/// Returns text such as `1 table` or `1,200 tables`.
+pub fn counted(count: u64, noun: &str) -> String {
+    let ending = if count == 1 { "" } else { "s" };
+    format!("{} {noun}{ending}", grouped(count))
+}
+
 /// Prints a number of seconds in the unit that suits it.
 pub fn seconds(value: f64) -> String {
     match value {

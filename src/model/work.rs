@@ -19,6 +19,8 @@ pub struct Work {
     /// These two are the first commit's.
     pub xid: u32,
     pub commit_lsn: Lsn,
+    /// Whether our reader got any of it before its commit.
+    pub streamed: bool,
     pub rows: u64,
     /// The length of its pgoutput messages.
     pub bytes: u64,
@@ -40,6 +42,7 @@ impl Work {
     }
 
     pub fn add(&mut self, later: &Work) {
+        self.streamed |= later.streamed;
         self.rows += later.rows;
         self.bytes += later.bytes;
         self.has_more_tables |= later.has_more_tables;

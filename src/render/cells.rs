@@ -11,12 +11,6 @@ pub fn or_dash<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
     }
 }
 
-/// Returns text such as `1 table` or `1,200 tables`.
-pub fn counted(count: u64, noun: &str) -> String {
-    let ending = if count == 1 { "" } else { "s" };
-    format!("{} {noun}{ending}", grouped(count))
-}
-
 pub fn size(bytes: u64) -> String {
     Size(bytes).to_string()
 }

@@ -3,10 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::diagnose::Diagnosis;
+use crate::model::units::counted;
 use crate::model::units::seconds;
 use crate::runfile::RunFile;
-
-use super::cells::counted;
 
 /// A short view lists this many of the subjects' episodes of lag.
 const LISTED_EPISODES: usize = 5;

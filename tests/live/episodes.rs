@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 
 use crate::neighbours::{Recvlogical, Repeating, create_slot};
@@ -76,6 +78,16 @@ fn slow_trigger(pair: &Pair, table: &str, name: &str, seconds: f64) {
     ));
 }
 
+/// Gives a table on the subscriber a constraint that takes this long for each row.
+fn spin_on(pair: &Pair, table: &str, interval: &str) {
+    pair.subscriber.sql(&format!(
+        "CREATE FUNCTION spin() RETURNS boolean LANGUAGE plpgsql AS $$
+             DECLARE until timestamptz := clock_timestamp() + '{interval}';
+             BEGIN WHILE clock_timestamp() < until LOOP END LOOP; RETURN true; END $$;
+         ALTER TABLE {table} ADD CHECK (spin()) NOT VALID"
+    ));
+}
+
 #[test]
 fn a_healthy_subscription_has_no_diagnosis_and_a_lock_and_a_scan_each_have_their_time() {
     let pair = Pair::shop();
@@ -101,7 +113,7 @@ fn a_healthy_subscription_has_no_diagnosis_and_a_lock_and_a_scan_each_have_their
         "BEGIN; UPDATE price_feed SET price = 2 WHERE sku > 28000",
     );
     pair.publisher
-        .sql("INSERT INTO orders SELECT FROM generate_series(1, 30000)");
+        .sql("INSERT INTO orders SELECT FROM generate_series(1, 10000)");
     rows(&mut updater, "COMMIT");
     pair.subscriber
         .wait_for_row("SELECT 1 FROM price_feed WHERE price = 2");
@@ -152,12 +164,8 @@ fn a_slow_trigger_is_told_from_a_quick_one_and_from_a_slow_constraint() {
     let [trigger] = causes(&walsoak.stop(), ["trigger"]);
     assert_says(&trigger, &["public.events_all, whose trigger slow fires"]);
 
-    pair.subscriber.sql(
-        "CREATE FUNCTION spin() RETURNS boolean LANGUAGE plpgsql AS $$
-             DECLARE until timestamptz := clock_timestamp() + '20 ms';
-             BEGIN WHILE clock_timestamp() < until LOOP END LOOP; RETURN true; END $$;
-         CREATE INDEX ON payments (amount); ALTER TABLE payments ADD CHECK (spin()) NOT VALID",
-    );
+    pair.subscriber.sql("CREATE INDEX ON payments (amount)");
+    spin_on(&pair, "payments", "20 ms");
     let mut walsoak = pair.watch("").measuring();
     for _ in 0..150 {
         pair.publisher.sql(SALE);
@@ -252,14 +260,11 @@ fn a_disabled_subscription_a_large_transaction_and_a_standby_of_the_subscriber_a
     let [disabled] = causes(&walsoak.stop(), ["disabled"]);
     assert_says(&disabled, &["ENABLE"]);
 
-    // Indexes make the transaction take long to apply, although it is quick to decode.
-    for _ in 0..8 {
-        pair.subscriber
-            .sql("CREATE INDEX ON orders (md5(id::text))");
-    }
+    // Each row takes 0.1 ms on any machine, which is not slow for a row.
+    spin_on(&pair, "orders", "0.1 ms");
     let mut walsoak = pair.watch("").measuring();
     let xid = pair.publisher.value(
-        "INSERT INTO orders SELECT FROM generate_series(1, 100000); SELECT pg_current_xact_id()",
+        "INSERT INTO orders SELECT FROM generate_series(1, 50000); SELECT pg_current_xact_id()",
     );
     wait_until_behind(&mut walsoak, 1.0);
     wait_until_caught_up(&mut walsoak);
@@ -268,7 +273,7 @@ fn a_disabled_subscription_a_large_transaction_and_a_standby_of_the_subscriber_a
         &large,
         &[
             &format!("transaction {xid} "),
-            "100,000 rows of public.orders",
+            "50,000 rows of public.orders",
         ],
     );
 
@@ -329,6 +334,22 @@ fn a_slow_link_between_the_servers_is_the_network() {
     causes(&walsoak.stop(), ["network"]);
 }
 
+/// A process that does not run until this is dropped.
+struct Suspended(Pid);
+
+impl Suspended {
+    fn new(pid: Pid) -> Suspended {
+        kill(pid, Signal::SIGSTOP).unwrap();
+        Suspended(pid)
+    }
+}
+
+impl Drop for Suspended {
+    fn drop(&mut self) {
+        let _ = kill(self.0, Signal::SIGCONT);
+    }
+}
+
 /// Watches slot `cdc`, of a consumer of publication `p`, while `plant` runs.
 fn judge_slot(server: &Server, plant: impl FnOnce(&mut Walsoak)) -> Ended {
     let conninfo = conninfo(server, "dba");
@@ -353,19 +374,17 @@ fn a_judged_slot_gets_the_causes_on_the_publisher() {
     create_slot(&server, "cdc", "pgoutput");
     let _consumer = Recvlogical::start(&server, "cdc", 1, Some("p"));
     let walsender = server.value("SELECT active_pid FROM pg_replication_slots");
-    let walsender = nix::unistd::Pid::from_raw(walsender.parse().unwrap());
+    let walsender = Pid::from_raw(walsender.parse().unwrap());
     // How long decoding takes depends on the machine, so the walsender is also held up for a while.
     let hold_up_during = |sql: &str| {
         judge_slot(&server, |walsoak| {
-            use nix::sys::signal::{Signal, kill};
-            kill(walsender, Signal::SIGSTOP).unwrap();
+            let _suspended = Suspended::new(walsender);
             server.sql(sql);
             walsoak.wait_for_metric(
                 "walsoak_consumer_behind_seconds",
                 &["consumer=\"cdc\""],
                 |behind| behind > 2.0,
             );
-            kill(walsender, Signal::SIGCONT).unwrap();
         })
     };
     causes(

@@ -145,6 +145,7 @@ pub fn work_of(transaction: &Transaction<Digest>, commit: &Commit) -> Work {
     let mut work = Work {
         xid: transaction.xid,
         commit_lsn: commit.commit_lsn,
+        streamed: transaction.streamed,
         bytes: transaction.bytes,
         ..Work::default()
     };

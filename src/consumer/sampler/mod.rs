@@ -22,8 +22,8 @@ use super::backlog::SharedBacklog;
 use crate::Lsn;
 use crate::actor::{ActorContext, Ready, Threads};
 use crate::measure::PositionId;
-use crate::measure::sampling::{History, Sample, SubscriberSample, Wait};
-use crate::model::{Episode, ServerRole, SubscriptionReport, WaitReport};
+use crate::measure::sampling::{History, Process, Sample, SubscriberSample, Wait};
+use crate::model::{Episode, ProcessKind, ServerRole, SubscriptionReport, WaitReport};
 use crate::plan::Plan;
 use crate::server::Subscriber;
 
@@ -42,6 +42,7 @@ pub struct SamplingTarget {
 
 pub struct SubscriptionTarget {
     pub subscriber: Arc<Subscriber>,
+    pub oid: u32,
     /// This is the position up to which it has applied.
     pub position_id: PositionId,
     /// The subscription's own thread keeps this current.
@@ -129,13 +130,12 @@ impl SamplerThread {
         let mut sample = Sample::default();
         let mut subscription_oid = None;
         if let Some(target) = &self.target.subscription {
-            let name = target.report.lock().name.clone();
             let server = &target.subscriber.server;
             let poll = async |poll: &mut WorkerPoll, connection: &mut _| {
-                poll.take(connection, &name).await
+                poll.take(connection, target.oid).await
             };
             let found = self.on_subscriber.poll(server, poll).await??;
-            subscription_oid = Some(found.oid);
+            subscription_oid = Some(target.oid);
             sample.subscriber = Some(SubscriberSample {
                 is_enabled: found.is_enabled,
                 workers: found.workers,
@@ -144,7 +144,7 @@ impl SamplerThread {
         }
         self.add_slot(&mut sample);
         if !sample.publisher_is_down {
-            self.add_walsenders(&mut sample, subscription_oid).await?;
+            self.add_walsenders(&mut sample, subscription_oid).await;
         }
         let now = Instant::now();
         sample.at_seconds = self.context.control.load.elapsed(now).as_secs_f64();
@@ -167,11 +167,7 @@ impl SamplerThread {
         sample.held_bytes = retained_bytes.saturating_sub(unconfirmed_bytes);
     }
 
-    async fn add_walsenders(
-        &mut self,
-        sample: &mut Sample,
-        subscription_oid: Option<u32>,
-    ) -> Option<()> {
+    async fn add_walsenders(&mut self, sample: &mut Sample, subscription_oid: Option<u32>) {
         let slot = &self.target.slot;
         let holds_wal = sample.held_bytes >= self.notable_held_bytes;
         let poll = async |poll: &mut WalsenderPoll, connection: &mut _| {
@@ -180,8 +176,11 @@ impl SamplerThread {
             Ok((walsenders, holder))
         };
         let publisher = &self.context.publisher;
-        (sample.walsenders, sample.open_transaction) =
-            self.on_publisher.poll(publisher, poll).await?;
+        let Some(found) = self.on_publisher.poll(publisher, poll).await else {
+            sample.walsenders = vec![Process::new(ProcessKind::Walsender, Wait::Hidden)];
+            return;
+        };
+        (sample.walsenders, sample.open_transaction) = found;
 
         let is_hidden = sample
             .walsenders
@@ -195,7 +194,6 @@ impl SamplerThread {
                  lag on the publisher stay unknown: there, run GRANT pg_monitor TO {role}"
             ));
         }
-        Some(())
     }
 
     fn add_position(&self, sample: &mut Sample, now: Instant) {

@@ -5,8 +5,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use postgres_protocol::escape::escape_literal;
-
 use super::blockers::{PREPARE_BLOCKERS, blockers_of};
 use super::session::{Poll, read_wait};
 use crate::Error;
@@ -19,15 +17,14 @@ const FACTS_LIFETIME: Duration = Duration::from_secs(2);
 
 /// Given a subscription, `pg_stat_get_subscription` would return only the first of its workers.
 const PREPARE_WORKERS: &str = "
-    PREPARE workers (name) AS
+    PREPARE workers (oid) AS
     SELECT activity.backend_type IS NOT NULL, activity.wait_event_type, activity.wait_event,
-        subscription.oid, subenabled, worker.pid, worker.relid, $is_parallel, worker.received_lsn,
+        subenabled, worker.pid, worker.relid, $is_parallel, worker.received_lsn,
         activity.backend_xid IS NOT NULL AND activity.backend_xmin IS NULL
     FROM pg_subscription subscription
     LEFT JOIN (pg_stat_get_subscription(NULL) worker
         JOIN pg_stat_get_activity(worker.pid) activity ON true) ON worker.subid = subscription.oid
-    WHERE subname = $1
-        AND subdbid = (SELECT oid FROM pg_database WHERE datname = current_database());";
+    WHERE subscription.oid = $1;";
 
 /// Objects from 16384 on are the user's. A worker that waits for a row holds a lock on the tuple,
 /// or has the table locked. A parallel worker and its leader wait for each other with locks too.
@@ -62,9 +59,7 @@ const PREPARE_TABLES: &str = "
         ON class.oid = coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = asked), asked)
     JOIN pg_namespace ON pg_namespace.oid = class.relnamespace;";
 
-pub struct Workers {
-    /// This is the subscription's.
-    pub oid: u32,
+pub struct SampledWorkers {
     pub is_enabled: bool,
     pub workers: Vec<Process>,
 }
@@ -108,37 +103,36 @@ impl WorkerPoll {
     pub async fn take(
         &mut self,
         connection: &mut Connection,
-        name: &str,
-    ) -> Result<Option<Workers>, Error> {
+        subscription_oid: u32,
+    ) -> Result<Option<SampledWorkers>, Error> {
         let rows = connection
-            .query(&format!("EXECUTE workers ({})", escape_literal(name)))
+            .query(&format!("EXECUTE workers ('{subscription_oid}')"))
             .await?;
         let Some(first) = rows.first() else {
             return Ok(None);
         };
-        let mut found = Workers {
-            oid: first.get(3)?,
-            is_enabled: first.is(4)?,
+        let mut found = SampledWorkers {
+            is_enabled: first.is(3)?,
             workers: Vec::new(),
         };
         // Each worker's process id, and the table that it copies.
         let mut identities: Vec<(u32, Option<u32>)> = Vec::new();
         let mut awake = Vec::new();
         for row in &rows {
-            let Some(pid) = row.optional(5)? else {
+            let Some(pid) = row.optional(4)? else {
                 continue;
             };
-            let copied = row.optional(6)?;
+            let copied = row.optional(5)?;
             let kind = if copied.is_some() {
                 ProcessKind::TableSync
-            } else if row.is(7)? {
+            } else if row.is(6)? {
                 ProcessKind::ParallelApply
             } else {
                 ProcessKind::Apply
             };
             let mut worker = Process::new(kind, read_wait(row)?);
-            worker.position = row.optional(8)?;
-            worker.is_between_changes = copied.is_none() && row.is(9)?;
+            worker.position = row.optional(7)?;
+            worker.is_between_changes = copied.is_none() && row.is(8)?;
             if worker.wait != Wait::Idle {
                 awake.push(pid);
             }
@@ -149,7 +143,7 @@ impl WorkerPoll {
         let locks = read_locks(connection, &awake).await?;
         let copied = identities.iter().filter_map(|(_, copied)| *copied);
         let locked = locks.iter().filter_map(|lock| lock.relation);
-        self.look_up(connection, found.oid, copied.chain(locked).collect())
+        self.look_up(connection, subscription_oid, copied.chain(locked).collect())
             .await?;
         for (worker, (pid, copied)) in found.workers.iter_mut().zip(identities) {
             if let Some(relation) = copied.and_then(|oid| self.relations.get(&oid)) {

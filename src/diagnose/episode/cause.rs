@@ -16,8 +16,7 @@ const UNPUBLISHED_RATIO: u64 = 20;
 const SLOW_DECODING_BYTES_PER_SECOND: f64 = 4e6;
 /// Spilling is blamed if it is this share of the WAL.
 const SPILL_SHARE: f64 = 0.1;
-/// A worker that has failed is started again within this time (`wal_retrieve_retry_interval`).
-const RETRY_SECONDS: f64 = 6.0;
+
 /// These [conflicts] stop the apply worker. The others are only logged.
 ///
 /// [conflicts]: https://www.postgresql.org/docs/current/logical-replication-conflicts.html
@@ -53,6 +52,8 @@ pub fn cause_of(spell: &Spell, episode: &Episode, subject: &Subject<'_>) -> Caus
         Activity::PublisherDown => Cause::Server,
         Activity::StandbyWait => Cause::StandbyWait,
         Activity::WalsenderLockWait | Activity::Reread => Cause::OpenTransaction,
+        // The monitor knows of an absent standby even where the walsender's wait is hidden.
+        Activity::Unknown if subject.waited_for_standby.is_some() => Cause::StandbyWait,
         Activity::Decode => why_decoding(episode, is_large),
         Activity::NotReading if is_large => Cause::LargeTransaction,
         Activity::NotReading | Activity::Unknown => Cause::Consumer,
@@ -157,7 +158,7 @@ pub fn errors_behind<'a>(
     let could_not_fail_again = if episode.has(Activity::Disabled) {
         subscription.disable_on_error
     } else {
-        episode.worker_starts == 0 && episode.to_seconds < RETRY_SECONDS
+        episode.worker_starts == 0 && episode.to_seconds < subscription.restart_seconds
     };
     let before = subscription.errors_before.as_ref()?;
     (episode.inherited && could_not_fail_again && before.apply > 0).then_some(before)

@@ -21,8 +21,7 @@ use crate::model::Episode;
 const NAMED_SHARE: f64 = 1.0 / 3.0;
 /// A fault is also named for a delay of its own from this on. The samples can miss a little of it.
 const FAULT_SECONDS: f64 = 0.8 * SPIKE_SECONDS;
-/// An episode with a smaller lag than a spike's needs this many seconds of samples.
-const STEADY_SECONDS: f64 = 5.0;
+
 /// Ordinary work is harmless beside an episode that is this many times as bad, if it is short.
 const DWARFED_BY: f64 = 4.0;
 const HARMLESS_SECONDS: f64 = 3.0;
@@ -77,7 +76,7 @@ pub fn diagnose(
 
 fn is_notable(episode: &Episode) -> bool {
     let seconds: f64 = episode.spells.iter().map(|spell| spell.seconds).sum();
-    episode.severity_seconds() >= SPIKE_SECONDS || seconds >= STEADY_SECONDS
+    episode.severity_seconds() >= SPIKE_SECONDS || seconds >= Episode::STEADY_SECONDS
 }
 
 /// Whether `diagnosis` blames a transaction that may be the one that was open until `until_seconds`.

@@ -221,6 +221,7 @@ fn a_conflict_is_named_only_where_the_counters_establish_one() {
         };
         let subscription = SubscriptionReport {
             errors_before: before,
+            restart_seconds: 7.0,
             ..SubscriptionReport::default()
         };
         assert_eq!(causes_for(&[stopped], &subscription), [expected]);
@@ -233,6 +234,26 @@ fn a_conflict_is_named_only_where_the_counters_establish_one() {
         ])
     };
     assert_eq!(causes(&[outage]), [Cause::Server]);
+}
+
+#[test]
+fn a_standby_that_only_the_monitor_saw_hides_no_other_cause() {
+    let waits = WaitReport {
+        episodes: vec![episode(&[(Activity::LockWait, 5.0, 5.0)])],
+        ..WaitReport::default()
+    };
+    let run = Measurements::healthy();
+    let mut evidence = run.evidence();
+    evidence.subjects.push(Subject {
+        waits: Some(&waits),
+        waited_for_standby: Some("east"),
+        ..Subject::new(ConsumerId::subscription())
+    });
+    let found: Vec<Cause> = diagnose(&evidence)
+        .iter()
+        .map(|found| found.cause)
+        .collect();
+    assert_eq!(found, [Cause::Lock, Cause::StandbyWait]);
 }
 
 #[test]

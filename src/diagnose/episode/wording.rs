@@ -1,11 +1,13 @@
 //! Puts the evidence against a suspect into words, with the remedy.
 
+use postgres_protocol::escape::escape_identifier;
+
 use super::cause::{errors_behind, looked_up_rows, seconds_per_row, stopping_conflicts};
 use super::suspect::Suspect;
 use crate::diagnose::diagnosis::{Cause, Diagnosis};
 use crate::diagnose::evidence::Subject;
-use crate::model::names::some_of;
-use crate::model::units::{Size, grouped, seconds};
+use crate::model::names::{first_of, some_of};
+use crate::model::units::{Size, counted, grouped, seconds};
 use crate::model::{Activity, Episode, EpisodeTransaction, HeldWal};
 
 /// A sentence names this many tables, sessions or wait events.
@@ -93,25 +95,12 @@ fn describe_transaction(transaction: &EpisodeTransaction) -> String {
     )
 }
 
-fn counted(count: u64, noun: &str) -> String {
-    let plural = if count == 1 { "" } else { "s" };
-    format!("{} {noun}{plural}", grouped(count))
-}
-
 /// Returns `prefix` and the first few of `names`, or nothing if there are none.
 fn naming(prefix: &str, names: &[&str]) -> String {
     if names.is_empty() {
         return String::new();
     }
-    let more = if names.len() > NAMED {
-        " and others"
-    } else {
-        ""
-    };
-    format!(
-        "{prefix}{}{more}",
-        names[..names.len().min(NAMED)].join(", ")
-    )
+    format!("{prefix}{}", first_of(names, NAMED))
 }
 
 /// Each method returns the evidence and the remedy.
@@ -127,7 +116,7 @@ impl Case<'_> {
     /// Returns the subscription's name as SQL.
     fn subscription(&self) -> String {
         match self.subject.subscription {
-            Some(subscription) => format!("\"{}\"", subscription.name.replace('"', "\"\"")),
+            Some(subscription) => escape_identifier(&subscription.name),
             None => "NAME".into(),
         }
     }
@@ -153,12 +142,23 @@ impl Case<'_> {
             .get(&table)
             .copied()
             .unwrap_or_default();
+        let remedy = format!(
+            "Give {table} a primary key on both servers, and make that its replica identity. \
+             From PostgreSQL 16 on, a selective btree index on the subscriber alone will do."
+        );
         let what = match (
             looked_up_rows(spell, self.episode),
             changes.updates,
             changes.deletes,
         ) {
-            (None, ..) => "Updates and deletes".into(),
+            (None, ..) => {
+                let evidence = format!(
+                    "For {} the apply worker was at {table}, which has no usable index. The changes were \
+ not seen, but each update or delete of it scans the table.",
+                    self.time
+                );
+                return (evidence, remedy);
+            }
             (Some(rows), _, 0) => counted(rows, "update"),
             (Some(rows), 0, _) => counted(rows, "delete"),
             (Some(rows), ..) => format!("{} updates and deletes", grouped(rows)),
@@ -169,10 +169,7 @@ impl Case<'_> {
             self.details(" or its partition "),
             self.time
         );
-        let remedy = format!(
-            "Give {table} a primary key on both servers, and make that its replica identity. \
-             From PostgreSQL 16 on, a selective btree index on the subscriber alone will do."
-        );
+
         (evidence, remedy)
     }
 

@@ -9,8 +9,7 @@ use crate::model::{Activity, Episode, RowCounts, Spell, SubscriptionErrors, Traf
 const CALM_LAG_SECONDS: f64 = 0.1;
 /// It ends once the lag has stayed below that for this long.
 const CALM_SECONDS: f64 = 1.0;
-/// An episode that lasts this long without a break is notable, however small its lag.
-const STEADY_SECONDS: f64 = 5.0;
+
 /// A lag can grow only as fast as time passes. A rise of this much more was there unseen before.
 const JUMP_SECONDS: f64 = 1.0;
 /// What is seen again after this long begins a new spell, and so gets a time of its own.
@@ -135,7 +134,7 @@ impl Episodes {
 
     fn open_if_notable(&self) -> Option<Episode> {
         let open = self.open.as_ref()?;
-        let is_steady = open.longest_lagging_seconds >= STEADY_SECONDS;
+        let is_steady = open.longest_lagging_seconds >= Episode::STEADY_SECONDS;
         if open.episode.severity_seconds() < self.notable_seconds && !is_steady {
             return None;
         }

@@ -148,7 +148,16 @@ impl Process {
         }
         for table in &self.tables {
             let is_small = table.rows.is_some_and(|rows| rows < ROWS_OF_A_SLOW_SCAN);
-            if !table.has_usable_index && !is_small && !only_inserts(work, table) {
+            // Without knowing its changes, anything else that could take the time goes first.
+            let is_known =
+                work.is_some_and(|work| work.changes_of(table.published_name()).is_some());
+            let is_reading = self.wait.event().is_none_or(|event| event.contains("Read"));
+            let looks_rows_up = if is_known {
+                !only_inserts(work, table)
+            } else {
+                is_reading && table.triggers.is_none()
+            };
+            if !table.has_usable_index && !is_small && looks_rows_up {
                 return Some(table);
             }
         }

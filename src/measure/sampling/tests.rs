@@ -237,6 +237,25 @@ fn the_locks_and_the_transaction_together_say_which_table_takes_the_time() {
 }
 
 #[test]
+fn a_table_whose_changes_are_unknown_is_taken_to_be_scanned_only_for_want_of_another_cause() {
+    for (triggers, event, expected) in [
+        (None, None, Activity::Scan),
+        (Some("audit"), None, Activity::Trigger),
+        (None, Some(("IO", "DataFileExtend")), Activity::Storage),
+    ] {
+        let keyless = TableFacts {
+            triggers: triggers.map(String::from),
+            has_usable_index: false,
+            ..table("t")
+        };
+        assert_eq!(
+            observed(&sample_of(vec![worker(event, &[keyless])])).0,
+            expected
+        );
+    }
+}
+
+#[test]
 fn a_worker_that_commits_is_at_no_table_whatever_it_has_locked() {
     let locked = TableFacts {
         triggers: Some("audit".into()),

@@ -2,9 +2,9 @@
 
 use super::subscription::{add_state, has_errors_row};
 use crate::diagnose::Subject;
-use crate::model::units::{grouped, seconds};
+use crate::model::units::{counted, grouped, seconds};
 use crate::model::{ConsumerId, ConsumerKind, FeedbackReport, Latency, Phase, SlotReport};
-use crate::render::cells::{behind, behind_with_bytes, counted, size};
+use crate::render::cells::{behind, behind_with_bytes, size};
 use crate::render::labels::consumer_label;
 use crate::render::subject_facts::{is_of_subject, subject_label, waits};
 use crate::render::table::{TextTable, row};

@@ -3,9 +3,9 @@
 use strum::VariantArray;
 
 use crate::measure::verdict::GROWTH_NOISE_SECONDS;
-use crate::model::units::{grouped, seconds};
+use crate::model::units::{counted, grouped, seconds};
 use crate::model::{CopyReport, ServerReport, SubscriptionErrors, SubscriptionReport, TableState};
-use crate::render::cells::{counted, fractional_size, size};
+use crate::render::cells::{fractional_size, size};
 use crate::render::table::{TextTable, row};
 
 /// A line names this many of the tables in one state. The page lists the rest.

@@ -141,7 +141,7 @@ fn relations_sql(role: &str, major: u32) -> String {
             ARRAY(SELECT conname FROM pg_constraint
                 WHERE conrelid = c.oid AND contype = 'c' AND c.relchecks > 0) AS checks,
             ARRAY(SELECT tgname FROM pg_trigger WHERE tgrelid = c.oid AND c.relhastriggers
-                AND tgenabled IN ('A', 'R')) AS replica_triggers,
+                AND tgenabled IN ('A', 'R') AND tgtype & 1 = 1) AS replica_triggers,
             ARRAY(SELECT json_build_object(
                     'name', (SELECT relname FROM pg_class WHERE oid = indexrelid),
                     'method', (SELECT amname FROM pg_am
