@@ -4,7 +4,7 @@
 use anyhow::{Context, Result, bail};
 
 use super::check::{Check, Checklist};
-use super::{identity, resources};
+use super::{resources, same_publisher};
 use crate::model::names::some_of;
 use crate::plan::{Plan, SlotPlan, Source};
 use crate::server::Topic::{Role, Settings, Slots, Usage};
@@ -82,7 +82,7 @@ pub async fn checks(
     }
     if publisher.facts.knows(&[Role, Slots]) && !facts.report.standby {
         checks.push(match its_slot(subscription, &publisher.facts) {
-            Ok(slot) => identity::check(publisher, subscriber, subscription, slot).await,
+            Ok(slot) => same_publisher::check(publisher, subscriber, subscription, slot).await,
             Err(text) => Check::failure("its publisher", text),
         });
     }

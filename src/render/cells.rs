@@ -1,6 +1,6 @@
 //! Turns single values into the text of a table's cell.
 
-use crate::model::units::{Size, grouped, seconds};
+use crate::model::units::{Size, seconds};
 use crate::model::{Behind, Latency};
 
 /// Shows a value with `show`, or a dash if it is absent.

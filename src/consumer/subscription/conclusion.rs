@@ -1,6 +1,6 @@
 //! Finds what keeps the user's subscription from passing, as the run leaves it.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::state::Handles;
 use super::table_watch::TableWatch;
@@ -11,13 +11,7 @@ use crate::consumer::backlog::Unapplied;
 use crate::measure::decodable;
 use crate::model::names::some_of;
 use crate::model::units::Span;
-use crate::model::{
-    Standstill, SubscriptionErrors, SubscriptionProblem, SubscriptionReport, TableState,
-};
-use crate::server::WorkerActivity;
-
-/// A subscription that has something to apply, and gets nowhere for this long, is stuck.
-pub const STUCK_AFTER: Duration = Duration::from_secs(4);
+use crate::model::{SubscriptionErrors, SubscriptionProblem, SubscriptionReport, TableState};
 
 /// Accounts for the commits that are not visible, and returns why the subscription cannot pass.
 pub fn conclude(
@@ -70,20 +64,9 @@ fn judge_progress(
             may_have_failed: report.disable_on_error && has_errors,
         });
     }
-    let stalled_for = worker.stalled_for(now);
-    if stalled_for < STUCK_AFTER {
-        return None;
-    }
-    let standstill = match &worker.present {
-        Some(present) if worker.unchanged_for(now) >= STUCK_AFTER => match present.activity {
-            WorkerActivity::Idle => Standstill::ReceivesNothing,
-            WorkerActivity::Blocked => Standstill::Lock,
-            WorkerActivity::Working | WorkerActivity::Unknown => Standstill::Unknown,
-        },
-        _ => Standstill::NoLastingWorker,
-    };
+    let standstill = worker.standstill(report.restart_seconds, now)?;
     Some(SubscriptionProblem::Stuck {
-        stalled_for: Span(stalled_for),
+        stalled_for: Span(worker.stalled_for(now)),
         applied: worker.applied,
         next: next.map(describe),
         standstill,

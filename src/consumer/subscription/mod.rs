@@ -21,7 +21,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 
-use conclusion::STUCK_AFTER;
 use monitor::SubscriptionMonitor;
 use own::OwnSubscription;
 pub use pace::SUBSCRIBER_POLL_INTERVAL;
@@ -43,6 +42,8 @@ use crate::{Error, Lsn};
 
 /// A subscription that keeps up passes the position of our first poll within this time.
 const START_WAIT: Duration = Duration::from_secs(1);
+/// A worker that is due to be started again has connected and shown itself within this time.
+const RESTART_ALLOWANCE: Duration = Duration::from_secs(2);
 
 pub struct Subscription {
     id: ConsumerId,
@@ -107,7 +108,7 @@ impl Subscription {
             .lock()
             .front()
             .is_some_and(|next| next.end_lsn <= end);
-        (is_drained && !has_commits_left) || !is_enabled || state.stalled_for >= STUCK_AFTER
+        (is_drained && !has_commits_left) || !is_enabled || state.is_stuck
     }
 }
 
@@ -136,9 +137,15 @@ impl Consumer for Subscription {
             }
         };
         let slot = row.slot.clone().unwrap_or_default();
+        let oid = row.oid;
+        let retry_interval = subscriber
+            .server
+            .facts
+            .duration("wal_retrieve_retry_interval");
         *report.lock() = SubscriptionReport {
             name: row.name.clone(),
             existing: own.is_none(),
+            restart_seconds: (retry_interval + RESTART_ALLOWANCE).as_secs_f64(),
             slot: slot.clone(),
             publications: row.publications.clone(),
             ..SubscriptionReport::default()
@@ -173,6 +180,7 @@ impl Consumer for Subscription {
             slot,
             backlog: self.run.backlog.clone(),
             subscription: Some(SubscriptionTarget {
+                oid,
                 subscriber: subscriber.clone(),
                 position_id: self.run.position_id,
                 report: report.clone(),

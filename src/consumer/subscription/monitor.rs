@@ -207,7 +207,8 @@ impl SubscriptionMonitor {
         let commit = backlog.front()?;
         let is_done = worker.activity == WorkerActivity::Blocked
             && worker.received == Some(commit.end_lsn)
-            && commit.work.bytes < NEVER_STREAMED_BYTES;
+            && commit.work.bytes < NEVER_STREAMED_BYTES
+            && !commit.work.streamed;
         is_done.then_some(commit.end_lsn)
     }
 
@@ -300,6 +301,7 @@ impl SubscriptionMonitor {
             backlog,
             ..
         } = &self.run;
+        let restart_seconds = self.run.report.lock().restart_seconds;
         let applied = self.worker.applied;
         let (by_position, is_measuring) = {
             let mut observed = self.run.context.observed.lock();
@@ -322,7 +324,7 @@ impl SubscriptionMonitor {
         state.applied = applied;
         state.has_worker = self.worker.present.is_some();
         state.is_connected = self.worker.is_connected(now);
-        state.stalled_for = self.worker.stalled_for(now);
+        state.is_stuck = self.worker.standstill(restart_seconds, now).is_some();
 
         // The position has no age if it is from before the run, and leaves held commits out.
         let mut oldest = self

@@ -1,7 +1,7 @@
 //! What the supervisor and the threads that follow a subscription tell each other.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -35,7 +35,7 @@ pub struct SubscriptionState {
     pub applied: Lsn,
     pub has_worker: bool,
     pub is_connected: bool,
-    pub stalled_for: Duration,
+    pub is_stuck: bool,
     /// These two are set where a commit's time says more than the position can.
     pub behind: Option<Behind>,
     pub peak_behind: Option<Behind>,

@@ -79,7 +79,12 @@ impl TableWatch {
     ) -> Result<(), Error> {
         let began = Instant::now();
         let signature = Some(connection.query_one(&self.sql(SIGNATURE)).await?.get(0)?);
-        let subscribed = if signature == self.signature {
+        // A table that looks absent may only have been renamed.
+        let has_absent = self
+            .tables
+            .states()
+            .any(|(_, state)| state == TableState::Absent);
+        let subscribed = if signature == self.signature && !has_absent {
             std::mem::take(&mut self.tables.subscribed)
         } else {
             self.read_subscribed(connection).await?

@@ -3,10 +3,14 @@
 use std::time::{Duration, Instant};
 
 use crate::Lsn;
+use crate::model::Standstill;
 use crate::server::{ApplyWorker, WorkerActivity};
 
 /// A worker that has lived this long has connected, even if it has had no message yet.
 const CONNECTED_AFTER: Duration = Duration::from_secs(1);
+
+/// A worker that has something to apply, and gets nowhere for this long, is stuck.
+const STUCK_AFTER: Duration = Duration::from_secs(4);
 
 pub struct WorkerHistory {
     /// Every commit up to here has been applied.
@@ -14,11 +18,13 @@ pub struct WorkerHistory {
     pub present: Option<ApplyWorker>,
     /// This counts the workers that were not there at the first poll.
     pub starts: u64,
+    starts_without_progress: u64,
     has_polled: bool,
     started_at: Instant,
     /// When it last made progress, or had nothing to do.
     progressed_at: Instant,
-    /// Whether a worker has ended since `applied` last moved. The next may only repeat its work.
+    /// Whether a worker has ended since `applied` last moved. The next may only repeat its work,
+    /// unless it lasts.
     has_lost_worker: bool,
 }
 
@@ -28,6 +34,7 @@ impl WorkerHistory {
             applied,
             present: None,
             starts: 0,
+            starts_without_progress: 0,
             has_polled: false,
             started_at: now,
             progressed_at: now,
@@ -51,6 +58,7 @@ impl WorkerHistory {
             self.has_lost_worker |= before.is_some();
             if pid.is_some() && self.has_polled {
                 self.starts += 1;
+                self.starts_without_progress += 1;
             }
         }
         self.has_polled = true;
@@ -60,11 +68,12 @@ impl WorkerHistory {
         if applied > self.applied {
             self.applied = applied;
             self.has_lost_worker = false;
+            self.starts_without_progress = 0;
             self.progressed_at = now;
         }
         // Within one transaction the position can stand still for long.
         if let (Some(before), Some(present)) = (&before, &self.present)
-            && !self.has_lost_worker
+            && (!self.has_lost_worker || now - self.started_at >= STUCK_AFTER)
             && (present.activity == WorkerActivity::Working
                 || present.last_message != before.last_message)
         {
@@ -82,9 +91,27 @@ impl WorkerHistory {
         worker.received.is_some() || now - self.started_at >= CONNECTED_AFTER
     }
 
-    /// Returns for how long the present worker has been there, or none has.
-    pub fn unchanged_for(&self, now: Instant) -> Duration {
-        now - self.started_at
+    /// Says how the subscription is stuck, if it is. A worker that has stopped gets
+    /// `restart_seconds` to come back.
+    pub fn standstill(&self, restart_seconds: f64, now: Instant) -> Option<Standstill> {
+        let stalled_for = self.stalled_for(now);
+        if stalled_for < STUCK_AFTER {
+            return None;
+        }
+        if let Some(present) = &self.present
+            && now - self.started_at >= STUCK_AFTER
+        {
+            return Some(match present.activity {
+                WorkerActivity::Idle => Standstill::ReceivesNothing,
+                WorkerActivity::Blocked => Standstill::Lock,
+                WorkerActivity::Working | WorkerActivity::Unknown => Standstill::Unknown,
+            });
+        }
+        let is_new = self.present.is_some() && self.starts_without_progress < 2;
+        if is_new || stalled_for.as_secs_f64() < restart_seconds {
+            return None;
+        }
+        Some(Standstill::NoLastingWorker)
     }
 
     pub fn stalled_for(&self, now: Instant) -> Duration {
@@ -128,6 +155,25 @@ mod tests {
         assert_eq!(after(&vec![worker(1, 200, Working); 3]), (199, 0, 0));
         assert_eq!(after(&vec![worker(1, 200, Blocked); 3]), (199, 0, 2));
         assert_eq!(after(&vec![worker(1, 500, Idle); 3]), (500, 0, 0));
+    }
+
+    #[test]
+    fn a_restart_is_waited_for_and_so_is_the_long_transaction_that_follows_it() {
+        let mut now = Instant::now();
+        let mut history = WorkerHistory::new(Lsn::ZERO, now);
+        let mut after = |seconds: u32, poll: Option<ApplyWorker>| {
+            let mut first = None;
+            for _ in 0..seconds {
+                now += Duration::from_secs(1);
+                history.observe(poll.clone(), Lsn(100), Lsn(500), now);
+                first = first.or(history.standstill(7.0, now));
+            }
+            first
+        };
+        assert_eq!(after(1, worker(1, 200, Working)), None);
+        assert_eq!(after(5, None), None);
+        assert_eq!(after(30, worker(2, 200, Working)), None);
+        assert_eq!(after(7, None), Some(Standstill::NoLastingWorker));
     }
 
     #[test]
