@@ -63,6 +63,8 @@ pub enum Cause {
     OpenTransaction,
     #[strum(to_string = "an earlier backlog")]
     EarlierBacklog,
+    #[strum(to_string = "the subscriber did not answer")]
+    SubscriberDown,
 }
 
 impl Cause {
@@ -96,6 +98,7 @@ impl Cause {
             Cause::WalsenderCpu => "walsender_cpu",
             Cause::OpenTransaction => "open_transaction",
             Cause::EarlierBacklog => "earlier_backlog",
+            Cause::SubscriberDown => "subscriber_down",
         }
     }
 }

@@ -40,7 +40,7 @@ pub fn diagnose(evidence: &Evidence<'_>, subject: &Subject<'_>) -> Vec<Diagnosis
         diagnoses.push(diagnosis);
     }
     // An error can pass too quickly to make an episode. A lost publisher counts as one too.
-    if let Some(diagnosis) = apply_error(subject)
+    if let Some(diagnosis) = apply_error(evidence, subject)
         && ![Cause::ApplyError, Cause::Conflict, Cause::Server]
             .into_iter()
             .any(has)
@@ -50,6 +50,14 @@ pub fn diagnose(evidence: &Evidence<'_>, subject: &Subject<'_>) -> Vec<Diagnosis
     }
     // The verdict says what became of a lost slot, and its figures then mean little.
     if !diagnoses.is_empty() || excesses.is_empty() || may_have_lost_its_slot(evidence, subject) {
+        return diagnoses;
+    }
+    // The samples of a subscription see more than the rules below can.
+    if subject.subscription.is_some()
+        && subject
+            .waits
+            .is_some_and(|waits| waits.sampled_seconds > 0.0)
+    {
         return diagnoses;
     }
     match feedback_interval(subject, &excesses) {
@@ -141,8 +149,12 @@ fn standby_wait(subject: &Subject<'_>) -> Option<Diagnosis> {
     ))
 }
 
-fn apply_error(subject: &Subject<'_>) -> Option<Diagnosis> {
-    let errors = subject.apply_errors.filter(|errors| *errors > 0)?;
+fn apply_error(evidence: &Evidence<'_>, subject: &Subject<'_>) -> Option<Diagnosis> {
+    let events = evidence.events.iter();
+    let outages = events
+        .filter(|event| event.kind == EventKind::MonitorReconnect)
+        .count() as u64;
+    let errors = subject.apply_errors.filter(|errors| *errors > outages)?;
     let evidence = format!(
         "pg_stat_subscription_stats counted {} error(s). Each stops the apply worker until it is \
          started again.",

@@ -91,7 +91,8 @@ pub enum Activity {
     /// A worker changes rows of a table that has no index to find them by. The detail names the
     /// partition, if it is one.
     Scan,
-    /// A worker is at a table whose triggers fire for it. The detail names them.
+    /// A worker is at a table whose triggers fire for it. The detail names them, and those of the
+    /// other tables that it may be at.
     Trigger,
     /// A worker does anything else. The detail is its wait event, if it has one.
     Apply,
@@ -105,6 +106,7 @@ pub enum Activity {
     /// Some tables have not been copied yet. The table is one that is being copied.
     Copy,
     PublisherDown,
+    SubscriberDown,
     /// The walsender waits for the standbys of `synchronized_standby_slots`.
     StandbyWait,
     /// A walsender waits for another transaction. The detail names its session.
@@ -127,10 +129,18 @@ serde_as_keyword!(Activity);
 impl Activity {
     /// Whether something stands still, which is worth knowing even while no commit waits.
     pub fn is_standstill(self) -> bool {
-        use Activity::{Copy, Disabled, LockWait, Stopped, WalsenderLockWait};
+        use Activity::{
+            Copy, Disabled, LockWait, PublisherDown, Stopped, SubscriberDown, WalsenderLockWait,
+        };
         matches!(
             self,
-            LockWait | Stopped | Disabled | Copy | WalsenderLockWait
+            LockWait
+                | Stopped
+                | Disabled
+                | Copy
+                | WalsenderLockWait
+                | PublisherDown
+                | SubscriberDown
         )
     }
 }

@@ -21,6 +21,9 @@ pub struct SubscriptionReport {
     pub disable_on_error: bool,
     /// A worker that has stopped is back within this time, by `wal_retrieve_retry_interval`.
     pub restart_seconds: f64,
+    /// Whether the subscriber does not answer at present, and the longest time that it did not.
+    pub unreachable: bool,
+    pub longest_unreachable_seconds: f64,
     /// How often a new apply worker was seen during the run.
     pub worker_starts: u64,
     /// What was counted during the run, and before it. PostgreSQL 14 counts nothing.
@@ -114,4 +117,6 @@ pub struct CopyReport {
     pub bytes_per_second: Option<f64>,
     /// This is an estimate. It is absent once the copy is done, and while it makes no progress.
     pub seconds_left: Option<f64>,
+    /// Whether the copy of some table keeps failing.
+    pub failing: bool,
 }

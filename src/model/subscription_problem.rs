@@ -24,7 +24,11 @@ pub enum SubscriptionProblem {
         received: Lsn,
     },
     OtherPublications,
+    Unreachable,
 
+    SkippedUpdates {
+        updates: u64,
+    },
     SkippedChanges {
         tables: String,
     },
@@ -65,6 +69,7 @@ impl SubscriptionProblem {
             }
             | Self::OtherPublisher { .. }
             | Self::OtherPublications
+            | Self::Unreachable
             | Self::AbsentTables { .. }
             | Self::CopyNotDone { .. }
             | Self::Invisible { .. }
@@ -73,6 +78,7 @@ impl SubscriptionProblem {
             | Self::Disabled { .. }
             | Self::Stuck { .. }
             | Self::SkippedChanges { .. }
+            | Self::SkippedUpdates { .. }
             | Self::CopyKeepsFailing { .. } => Verdict::Fail,
         }
     }
@@ -113,12 +119,10 @@ impl fmt::Display for SubscriptionProblem {
                 standstill,
             } => {
                 let time = seconds(stalled_for.seconds());
-                write!(
-                    f,
-                    "is stuck: it has applied nothing past {applied} for {time}"
-                )?;
-                if let Some(next) = next {
-                    write!(f, ", and {next} is next")?;
+                write!(f, "is stuck: it has applied nothing for {time}")?;
+                match next {
+                    Some(next) => write!(f, ", and {next} is next")?,
+                    None => write!(f, ", at {applied}")?,
                 }
                 write!(f, ". {standstill}")
             }
@@ -130,6 +134,16 @@ impl fmt::Display for SubscriptionProblem {
             Self::OtherPublications => f.write_str(
                 "was given other publications during the run, and only commits of the earlier ones \
                  were timed: run again",
+            ),
+            Self::Unreachable => f.write_str(
+                "could not be followed to the end, because the \
+                               subscriber did not answer: see whether it runs",
+            ),
+            Self::SkippedUpdates { updates } => write!(
+                f,
+                "skipped {} of rows that the subscriber does not have (update_missing), so its tables \
+     differ from the publisher's: its log names the rows",
+                counted(*updates, "update")
             ),
             Self::SkippedChanges { tables } => write!(
                 f,
@@ -153,7 +167,7 @@ impl fmt::Display for SubscriptionProblem {
             ),
             Self::Invisible { commits } => write!(
                 f,
-                "had not made {} visible when the run ended, so their lag is at least \
+                "had not made {} visible when the run ended, so the lag is at least \
                  what is shown",
                 counted(*commits, "commit")
             ),

@@ -4,10 +4,11 @@
 use anyhow::{Context, Result, bail};
 
 use super::check::{Check, Checklist};
+use super::publisher::publication;
 use super::{resources, same_publisher};
 use crate::model::names::some_of;
 use crate::plan::{Plan, SlotPlan, Source};
-use crate::server::Topic::{Role, Settings, Slots, Usage};
+use crate::server::Topic::{Publications, Role, Settings, Slots, Usage};
 use crate::server::{Facts, Server, SubscriptionRow, all_subscriptions};
 
 /// Finds the subscription in the database that we are connected to. Nothing else can be checked
@@ -67,6 +68,7 @@ pub async fn checks(
     subscription: &SubscriptionRow,
     subscriber: &Server,
     publisher: &Server,
+    plan: &Plan,
 ) -> Vec<Check> {
     let facts = &subscriber.facts;
     let mut list = Checklist::new(facts);
@@ -79,6 +81,12 @@ pub async fn checks(
     let mut checks = list.checks;
     for check in &mut checks {
         check.text.insert_str(0, "on the subscriber: ");
+    }
+    // A reader's publications are checked with the rest of what it needs.
+    if !plan.has_reader() && publisher.facts.knows(&[Publications]) {
+        for name in &subscription.publications {
+            checks.push(publication(&publisher.facts, name));
+        }
     }
     if publisher.facts.knows(&[Role, Slots]) && !facts.report.standby {
         checks.push(match its_slot(subscription, &publisher.facts) {

@@ -160,7 +160,7 @@ async fn look(
         walsender: row.optional(0)?,
         confirmed: row.optional(1)?.unwrap_or_default(),
         sent: row.optional(2)?,
-        worker: poll_workers(subscriber, None).await?.apply,
+        worker: poll_workers(subscriber, None, false).await?.apply,
         flush: poll_position(publisher).await?.flush,
     })
 }

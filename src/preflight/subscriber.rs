@@ -15,7 +15,7 @@ const HONOURS_OPTIONS_SINCE: [(u32, u32); 4] = [(15, 16), (16, 12), (17, 8), (18
 pub async fn prerequisites(subscriber: &Subscriber, publisher: &Server, plan: &Plan) -> Vec<Check> {
     let facts = &subscriber.server.facts;
     if let Some(subscription) = &subscriber.existing {
-        return existing::checks(subscription, &subscriber.server, publisher).await;
+        return existing::checks(subscription, &subscriber.server, publisher, plan).await;
     }
     let mut locks = lock_demand::on_subscriber(plan);
     if subscriber.server.is_same_cluster(publisher) {

@@ -55,7 +55,6 @@ pub async fn check_existing(target: &Target, plan: Plan) -> Result<Vec<Check>> {
         subscription: Some(subscription),
     };
     let mut checks = migration.check_tables().await;
-    checks.extend(migration.check_publications());
     checks.extend(inspection.checks);
     let facts = &inspection.publisher.facts;
     if facts.knows(&[Settings]) {

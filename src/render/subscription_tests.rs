@@ -97,6 +97,7 @@ fn troubled_report() -> SubscriptionReport {
         .into(),
         tables,
         copy: Some(CopyReport {
+            failing: false,
             tables_done: 4,
             tables: 2004,
             bytes: 30 << 20,

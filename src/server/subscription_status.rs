@@ -38,6 +38,8 @@ pub struct ApplyWorker {
     pub received: Option<Lsn>,
     /// This changes with every message.
     pub last_message: Option<String>,
+    /// Whether it has had a keepalive for `received`. It may be at work on a later commit since.
+    pub has_had_keepalive: bool,
     pub activity: WorkerActivity,
 }
 
@@ -68,10 +70,31 @@ impl ApplyWorker {
     /// the worker is idle.
     pub fn applied(&self) -> Option<Lsn> {
         let received = self.received?;
-        if self.activity == WorkerActivity::Idle {
+        if self.has_had_keepalive || self.activity == WorkerActivity::Idle {
             return Some(received);
         }
         Some(Lsn(received.0.saturating_sub(1)))
+    }
+
+    /// Returns what it is doing, as far as that shows without its wait event.
+    fn likely_activity(
+        &self,
+        before: Option<&ApplyWorker>,
+        has_fresh_message: bool,
+    ) -> WorkerActivity {
+        let unchanged = before.filter(|before| {
+            before.pid == self.pid
+                && before.last_message == self.last_message
+                && before.received == self.received
+        });
+        match unchanged {
+            Some(before) if self.has_had_keepalive || before.activity == WorkerActivity::Idle => {
+                before.activity
+            }
+            _ if self.has_had_keepalive => WorkerActivity::Idle,
+            _ if has_fresh_message => WorkerActivity::Working,
+            _ => WorkerActivity::Unknown,
+        }
     }
 }
 
@@ -92,10 +115,12 @@ pub async fn prepare_worker_poll(
     Ok(())
 }
 
-/// `before` is the apply worker of the last poll.
+/// `before` is the apply worker of the last poll. Unless `asks_activity` is set, the worker's wait
+/// event is read only where that can settle a commit.
 pub async fn poll_workers(
     connection: &mut Connection,
     before: Option<&ApplyWorker>,
+    asks_activity: bool,
 ) -> Result<Workers, Error> {
     let mut workers = Workers::default();
     let mut parallel_pids = Vec::new();
@@ -110,19 +135,11 @@ pub async fn poll_workers(
                 pid,
                 received: row.optional(3)?,
                 last_message: row.optional(4)?,
-                activity: WorkerActivity::Idle,
+                has_had_keepalive: row.is(5)?,
+                activity: WorkerActivity::Unknown,
             };
-            let has_had_keepalive = row.is(5)?;
-            let is_still_idle = before == Some(&worker);
-            let has_fresh_message = row.is(6)?;
-            if worker.received.is_none() {
-                worker.activity = WorkerActivity::Unknown;
-            } else if !has_had_keepalive && !is_still_idle {
-                worker.activity = if has_fresh_message {
-                    WorkerActivity::Working
-                } else {
-                    WorkerActivity::Unknown
-                };
+            if worker.received.is_some() && !asks_activity {
+                worker.activity = worker.likely_activity(before, row.is(6)?);
             }
             workers.apply = Some(worker);
         }

@@ -162,7 +162,7 @@ fn a_slow_trigger_is_told_from_a_quick_one_and_from_a_slow_constraint() {
     drop(sales);
     pair.subscriber.sql("CREATE OR REPLACE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NEW; END $$");
     let [trigger] = causes(&walsoak.stop(), ["trigger"]);
-    assert_says(&trigger, &["public.events_all, whose trigger slow fires"]);
+    assert_says(&trigger, &["replicated rows: slow on public.events_all."]);
 
     pair.subscriber.sql("CREATE INDEX ON payments (amount)");
     spin_on(&pair, "payments", "20 ms");
@@ -316,6 +316,65 @@ fn an_initial_copy_is_named_and_so_is_the_open_transaction_that_keeps_it_from_be
     let [open, copy] = causes(&walsoak.stop(), ["open_transaction", "initial_copy"]);
     assert_says(&open, &["copy of public.late", &format!("pid {pid} ")]);
     assert_says(&copy, &["public.late"]);
+}
+
+#[test]
+fn an_outage_of_either_server_is_named_and_hides_no_excess() {
+    let pair = Pair::shop();
+    let mut walsoak = pair.watch("--max-behind 1500ms").measuring();
+    pair.subscriber.stop().unwrap();
+    pair.publisher.sql(SALE);
+    wait_until_sampled(&mut walsoak, "unknown", 2.0);
+    pair.subscriber.resume().unwrap();
+    wait_until_caught_up(&mut walsoak);
+    let ended = walsoak.stop().says("the subscriber did not answer for");
+    causes(&ended, ["subscriber_down"]);
+    assert_ne!(ended.report["verdict"], "pass");
+
+    let mut walsoak = pair.watch("--no-slot").measuring();
+    pair.publisher.stop().unwrap();
+    wait_until_sampled(&mut walsoak, "stopped", 1.5);
+    pair.publisher.resume().unwrap();
+    pair.publisher.sql(SALE);
+    pair.subscriber
+        .wait_for_row("SELECT 1 FROM orders HAVING count(*) = 2");
+    wait_until_caught_up(&mut walsoak);
+    causes(&walsoak.stop(), ["publisher"]);
+}
+
+#[test]
+fn a_lock_after_a_keepalive_and_an_update_that_is_skipped_each_fail_the_run() {
+    let pair = Pair::shop();
+    pair.publisher.sql(SALE);
+    pair.subscriber
+        .wait_for_row("DELETE FROM orders RETURNING 1");
+    let mut walsoak = pair.watch("").measuring();
+    pair.publisher.sql("UPDATE orders SET status = 'paid'");
+    walsoak.wait_for_metric("walsoak_consumer_conflicts_total", &[], |count| count > 0.0);
+
+    // The worker has a keepalive from beyond the change before it gets the change itself.
+    let (mut locker, mut writer) = (pair.subscriber.session(), pair.publisher.session());
+    rows(&mut locker, "BEGIN; LOCK payments");
+    rows(&mut writer, "BEGIN; INSERT INTO payments DEFAULT VALUES");
+    pair.publisher.sql("SELECT pg_current_xact_id()");
+    let flushed = pair.publisher.value("SELECT pg_current_wal_insert_lsn()");
+    pair.subscriber.wait_for_row(&format!(
+        "SELECT 1 FROM pg_stat_subscription WHERE latest_end_lsn >= '{flushed}'"
+    ));
+    rows(&mut writer, "COMMIT");
+    wait_until_behind(&mut walsoak, 1.0);
+    walsoak
+        .stop()
+        .exits(1)
+        .says("waits for a lock")
+        .says("skipped 1 update of rows");
+
+    rows(&mut locker, "COMMIT");
+    pair.publisher.sql("DROP PUBLICATION shop");
+    pair.watch("--no-slot --duration 1s")
+        .finish()
+        .exits(2)
+        .says("does not exist");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::model::names::some_of;
 /// [`pg_blocking_pids`]: https://www.postgresql.org/docs/current/functions-info.html
 pub const PREPARE_BLOCKERS: &str = "
     PREPARE blockers (int) AS
-    SELECT CASE WHEN blocker = 0 THEN 'a prepared transaction'
+    SELECT CASE WHEN blocker = 0 THEN 'a prepared transaction (see pg_prepared_xacts)'
         ELSE format('pid %s (%s)', blocker, coalesce(
                 nullif(application_name, ''), 'user ' || usename, backend_type, 'unnamed'))
             || coalesce(' behind pid ' || nullif(array_to_string(pg_blocking_pids(blocker), ', '), ''), '')

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 use session::Session;
 use walsenders::WalsenderPoll;
-use workers::WorkerPoll;
+use workers::{SampledWorkers, WorkerPoll};
 
 use super::backlog::SharedBacklog;
 use crate::Lsn;
@@ -134,12 +134,16 @@ impl SamplerThread {
             let poll = async |poll: &mut WorkerPoll, connection: &mut _| {
                 poll.take(connection, target.oid).await
             };
-            let found = self.on_subscriber.poll(server, poll).await??;
+            let report = target.report.lock().clone();
+            let mut found = SampledWorkers::default();
+            if !report.unreachable {
+                found = self.on_subscriber.poll(server, poll).await??;
+            }
             subscription_oid = Some(target.oid);
             sample.subscriber = Some(SubscriberSample {
                 is_enabled: found.is_enabled,
                 workers: found.workers,
-                report: target.report.lock().clone(),
+                report,
             });
         }
         self.add_slot(&mut sample);

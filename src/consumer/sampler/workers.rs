@@ -59,6 +59,7 @@ const PREPARE_TABLES: &str = "
         ON class.oid = coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = asked), asked)
     JOIN pg_namespace ON pg_namespace.oid = class.relnamespace;";
 
+#[derive(Default)]
 pub struct SampledWorkers {
     pub is_enabled: bool,
     pub workers: Vec<Process>,

@@ -29,6 +29,13 @@ pub fn conclude(
     problems.extend(judge_progress(&report, worker, backlog.front(), polled_at));
     let is_explained = !problems.is_empty();
     problems.extend(judge_tables(tables, visibility, polled_at));
+    let conflicts = report
+        .errors
+        .map(|errors| errors.conflicts)
+        .unwrap_or_default();
+    if let Some(&updates) = conflicts.get("update_missing") {
+        problems.push(SubscriptionProblem::SkippedUpdates { updates });
+    }
 
     let end = state.end.unwrap_or(Lsn(u64::MAX));
     let commits = visibility.give_up(&mut backlog, end, now, &mut state.tally);
@@ -53,6 +60,9 @@ fn judge_progress(
     next: Option<&Unapplied>,
     now: Instant,
 ) -> Option<SubscriptionProblem> {
+    if report.unreachable {
+        return Some(SubscriptionProblem::Unreachable);
+    }
     if !report.enabled {
         let has_failed = |errors: &Option<SubscriptionErrors>| {
             errors

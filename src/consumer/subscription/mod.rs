@@ -99,7 +99,10 @@ impl Subscription {
 
     /// Whether waiting any longer for the user's subscription is of no use.
     fn is_drained_or_stuck(&self, end: Lsn) -> bool {
-        let is_enabled = self.run.report.lock().enabled;
+        let (is_enabled, restart_seconds) = {
+            let report = self.run.report.lock();
+            (report.enabled, report.restart_seconds)
+        };
         let state = self.run.state.lock();
         let is_drained = state.applied >= decodable(end) && state.is_connected;
         let has_commits_left = self
@@ -108,7 +111,10 @@ impl Subscription {
             .lock()
             .front()
             .is_some_and(|next| next.end_lsn <= end);
-        (is_drained && !has_commits_left) || !is_enabled || state.is_stuck
+        let is_gone = state
+            .polled_at
+            .is_some_and(|at| at.elapsed().as_secs_f64() > restart_seconds);
+        (is_drained && !has_commits_left) || !is_enabled || is_gone || state.is_stuck
     }
 }
 
@@ -242,7 +248,11 @@ impl Consumer for Subscription {
         let _ = tokio::time::timeout(self.drain_limit, drained).await;
         let asked_at = Some(Instant::now());
         self.run.state.lock().tables_wanted_at = asked_at;
-        wait_until(|| self.run.state.lock().tables_as_of >= asked_at).await;
+        wait_until(|| {
+            let has_looked = self.run.state.lock().tables_as_of >= asked_at;
+            has_looked || self.run.report.lock().unreachable
+        })
+        .await;
     }
 
     fn keeps_tables(&self) -> bool {

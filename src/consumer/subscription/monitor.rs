@@ -40,6 +40,8 @@ pub struct SubscriptionMonitor {
     visibility: Visibility,
     table_watch: TableWatch,
     moved_at: Instant,
+    /// This is the last poll before the connection was lost, until there is a new one.
+    silent_since: Option<Instant>,
     catalog_due: Instant,
     last_counters: Option<SubscriptionErrors>,
     /// A position that the worker has received, until the publisher has been seen to have it.
@@ -62,6 +64,7 @@ impl SubscriptionMonitor {
             worker: WorkerHistory::new(start, now),
             visibility: Visibility::default(),
             moved_at: now,
+            silent_since: None,
             catalog_due: now,
             last_counters: None,
             unchecked: None,
@@ -86,7 +89,11 @@ impl SubscriptionMonitor {
                 Some(connection) => connection,
                 None => self.connect().await?,
             };
-            self.poll_until_error(connection).await
+            self.count_silence();
+            self.run.report.lock().unreachable = false;
+            let Err(error) = self.poll_until_error(connection).await;
+            self.note_silence(&error);
+            Err::<Infallible, Error>(error)
         });
         if let Some(Err(error)) = stop.run_until_cancelled(polling).await {
             self.run.context.journal.problem(Reason::CannotPoll {
@@ -94,9 +101,26 @@ impl SubscriptionMonitor {
                 error: error.to_string(),
             });
         }
+        self.count_silence();
         match &self.own {
             Some(own) => own.warn_if_left_behind().await,
             None => self.conclude(),
+        }
+    }
+
+    fn note_silence(&mut self, error: &Error) {
+        self.silent_since = self.run.state.lock().polled_at;
+        self.run.report.lock().unreachable = true;
+        self.run.context.journal.warn(format!(
+            "the connection to the subscriber was lost: {error}"
+        ));
+    }
+
+    /// This also ends a silence that lasts until the end of the run.
+    fn count_silence(&mut self) {
+        if let Some(since) = self.silent_since.take() {
+            let longest = &mut self.run.report.lock().longest_unreachable_seconds;
+            *longest = longest.max(since.elapsed().as_secs_f64());
         }
     }
 
@@ -135,12 +159,14 @@ impl SubscriptionMonitor {
     }
 
     async fn poll(&mut self, connection: &mut Connection) -> Result<(), Error> {
-        let workers = poll_workers(connection, self.worker.present.as_ref()).await?;
+        let is_catalog_due = Instant::now() >= self.catalog_due;
+        let workers =
+            poll_workers(connection, self.worker.present.as_ref(), is_catalog_due).await?;
         let now = Instant::now();
         let has_stopped = self.worker.present.is_some() && workers.apply.is_none();
         self.follow_worker(workers.apply, now);
         self.table_watch.copy.observe_workers(&workers.sync);
-        if has_stopped || now >= self.catalog_due {
+        if has_stopped || is_catalog_due {
             self.catalog_due = now + CATALOG_INTERVAL;
             self.read_catalog(connection).await?;
             self.check_publisher(now);
@@ -365,12 +391,15 @@ impl SubscriptionMonitor {
         }
         self.table_watch.look(connection, published).await?;
         let TableWatch { tables, copy, .. } = &self.table_watch;
+        let failing = copy.failing_tables(tables, now);
         {
             let mut report = self.run.report.lock();
             tables.describe(&mut report);
             report.copy.clone_from(&copy.report);
+            if let Some(copy) = &mut report.copy {
+                copy.failing = !failing.is_empty();
+            }
         }
-        let failing = copy.failing_tables(tables, now);
         if !failing.is_empty() && !self.has_reported_failing_copy {
             self.has_reported_failing_copy = true;
             let problem = SubscriptionProblem::CopyKeepsFailing {

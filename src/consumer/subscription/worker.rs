@@ -129,6 +129,7 @@ mod tests {
             pid,
             received: Some(Lsn(received)),
             last_message: None,
+            has_had_keepalive: false,
             activity,
         })
     }

@@ -28,6 +28,17 @@ const STOPPING_CONFLICTS: [&str; 3] = [
 
 pub fn cause_of(spell: &Spell, episode: &Episode, subject: &Subject<'_>) -> Cause {
     let is_large = is_of_large_transactions(spell, episode);
+    // After an outage the worker takes a while to be back, and counts a lost publisher as an error.
+    let is_reconnecting = matches!(
+        spell.activity,
+        Activity::Stopped | Activity::Disconnected | Activity::InTransit | Activity::Unknown
+    );
+    if is_reconnecting && episode.has(Activity::SubscriberDown) {
+        return Cause::SubscriberDown;
+    }
+    if is_reconnecting && episode.has(Activity::PublisherDown) {
+        return Cause::Server;
+    }
     match spell.activity {
         Activity::LockWait => Cause::Lock,
         Activity::Scan if looked_up_rows(spell, episode) != Some(0) => Cause::NoIndex,
@@ -50,6 +61,7 @@ pub fn cause_of(spell: &Spell, episode: &Episode, subject: &Subject<'_>) -> Caus
         Activity::Stopped | Activity::Disabled => why_stopped(episode, subject),
         Activity::Copy => Cause::InitialCopy,
         Activity::PublisherDown => Cause::Server,
+        Activity::SubscriberDown => Cause::SubscriberDown,
         Activity::StandbyWait => Cause::StandbyWait,
         Activity::WalsenderLockWait | Activity::Reread => Cause::OpenTransaction,
         // The monitor knows of an absent standby even where the walsender's wait is hidden.
@@ -120,10 +132,6 @@ fn why_decoding(episode: &Episode, is_large: bool) -> Cause {
 }
 
 fn why_stopped(episode: &Episode, subject: &Subject<'_>) -> Cause {
-    // A worker that loses its publisher counts that as an error.
-    if episode.has(Activity::PublisherDown) {
-        return Cause::Server;
-    }
     if let Some(errors) = errors_behind(episode, subject) {
         let conflicts: u64 = stopping_conflicts(errors).map(|(_, count)| count).sum();
         // Of old errors, the last is known to have been a conflict only if all were.
@@ -136,8 +144,15 @@ fn why_stopped(episode: &Episode, subject: &Subject<'_>) -> Cause {
     if episode.has(Activity::Disabled) {
         return Cause::Disabled;
     }
-    let counts_errors = episode.errors.is_some();
-    if !counts_errors && episode.worker_starts > 0 {
+    // A new subscription's first worker can start late, without any having failed.
+    let last = episode
+        .spells
+        .iter()
+        .max_by(|a, b| a.to_seconds.total_cmp(&b.to_seconds));
+    let is_still_stopped = last.is_some_and(|spell| spell.activity == Activity::Stopped);
+    let has_had_a_worker =
+        episode.from_seconds > 0.0 || episode.worker_starts > 1 || is_still_stopped;
+    if episode.errors.is_none() && episode.worker_starts > 0 && has_had_a_worker {
         return Cause::ApplyError;
     }
     Cause::Disconnected

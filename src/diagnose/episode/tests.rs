@@ -234,6 +234,11 @@ fn a_conflict_is_named_only_where_the_counters_establish_one() {
         ])
     };
     assert_eq!(causes(&[outage]), [Cause::Server]);
+    let late_start = Episode {
+        worker_starts: 1,
+        ..episode(&[(Activity::Stopped, 4.0, 4.0), (Activity::Apply, 0.1, 0.0)])
+    };
+    assert_eq!(causes(&[late_start]), [Cause::Disconnected]);
 }
 
 #[test]

@@ -44,7 +44,8 @@ pub fn describe(suspect: &Suspect<'_>, episode: &Episode, subject: &Subject<'_>)
         Cause::StandbyWait => case.standby_wait(),
         Cause::OpenTransaction => case.open_transaction(),
         Cause::Network => case.network(),
-        Cause::Server => case.publisher_down(),
+        Cause::Server => case.outage("publisher"),
+        Cause::SubscriberDown => case.outage("subscriber"),
         Cause::EarlierBacklog => case.earlier_backlog(),
         _ => case.unexplained(),
     };
@@ -142,9 +143,9 @@ impl Case<'_> {
             .get(&table)
             .copied()
             .unwrap_or_default();
-        let remedy = format!(
-            "Give {table} a primary key on both servers, and make that its replica identity. \
-             From PostgreSQL 16 on, a selective btree index on the subscriber alone will do."
+        let remedy = String::from(
+            "Give it a primary key on both servers, and make that its replica identity. From \
+             PostgreSQL 16 on, a selective btree index on the subscriber alone will do.",
         );
         let what = match (
             looked_up_rows(spell, self.episode),
@@ -175,10 +176,9 @@ impl Case<'_> {
 
     fn trigger(&self) -> (String, String) {
         let mut evidence = format!(
-            "For {} the apply worker was at {}, whose trigger {} fires for replicated rows",
+            "For {} the apply worker was where a trigger fires for replicated rows: {}",
             self.time,
-            self.tables(""),
-            self.details("")
+            self.suspect.spells[0].detail.as_deref().unwrap_or_default()
         );
         if let Some(each) = seconds_per_row(self.suspect.spells[0], self.episode) {
             evidence += &format!(". A row took {} on average", seconds(each));
@@ -286,10 +286,15 @@ impl Case<'_> {
         );
         let mut remedy = "Wait for it. With several large tables, a higher \
                           max_sync_workers_per_subscription copies more at once.";
-        if let Some(errors) = &self.episode.errors
-            && errors.sync > 0
-        {
-            evidence += &format!(" The copy failed {}.", counted(errors.sync, "time"));
+        let errors = self.episode.errors.as_ref().map_or(0, |errors| errors.sync);
+        if errors > 0 {
+            evidence += &format!(" The copy failed {}.", counted(errors, "time"));
+        }
+        let copy = self
+            .subject
+            .subscription
+            .and_then(|subscription| subscription.copy.as_ref());
+        if errors > 0 || copy.is_some_and(|copy| copy.failing) {
             remedy = "The subscriber's log gives the error. walsoak check --subscriber finds \
                       where the schemas differ, and tables that already have rows.";
         }
@@ -431,14 +436,14 @@ impl Case<'_> {
         (evidence, remedy.into())
     }
 
-    fn publisher_down(&self) -> (String, String) {
+    fn outage(&self, server: &str) -> (String, String) {
         let evidence = format!(
-            "For {} the publisher did not answer, or its consumer had yet to connect again.",
+            "For {} the {server} did not answer, or replication had yet to begin again.",
             self.time
         );
         (
             evidence,
-            "The run's events and the publisher's log say what happened.".into(),
+            format!("The run's warnings and the {server}'s log say what happened."),
         )
     }
 

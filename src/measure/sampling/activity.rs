@@ -3,9 +3,12 @@
 //! It follows the waits from the subscriber back to the publisher. So the walsender is looked at
 //! only while the apply worker has nothing to do, and the network only while both wait.
 
-use super::process::{Process, Wait};
+use super::process::{Process, TableFacts, Wait};
 use super::{Sample, SubscriberSample};
-use crate::model::{Activity, ProcessKind, TableState};
+use crate::model::{Activity, ProcessKind, TableState, Work};
+
+/// The triggers of this many tables are named.
+const NAMED_TABLES: usize = 8;
 
 /// These are the fields by which samples are gathered into a [`Spell`](crate::model::Spell).
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,6 +41,9 @@ pub fn observe(sample: &Sample, is_stuck: bool) -> Observation {
             None => plain(Activity::Disconnected),
         };
     };
+    if subscriber.report.unreachable {
+        return plain(Activity::SubscriberDown);
+    }
     if !subscriber.is_enabled {
         return plain(Activity::Disabled);
     }
@@ -89,8 +95,8 @@ fn of_worker(sample: &Sample, worker: &Process) -> Observation {
         return observation(Activity::LockWait, awaited, worker.blockers.as_deref());
     }
     // A scan of a table that does not fit the cache waits for storage too, and is still a scan.
-    if let Some(table) = worker.scanned_table(work)
-        && !is_in_a_function(&worker.wait)
+    if let Some(table) = table
+        && worker.scans(table, work)
     {
         let partition = Some(table.name.as_str()).filter(|own| Some(*own) != name);
         return observation(Activity::Scan, name, partition);
@@ -101,15 +107,36 @@ fn of_worker(sample: &Sample, worker: &Process) -> Observation {
     if worker.is_between_changes && worker.wait.event().is_none() {
         return plain(Activity::Commit);
     }
-    match table.and_then(|table| table.triggers.as_deref()) {
-        Some(triggers) => observation(Activity::Trigger, name, Some(triggers)),
-        None => observation(Activity::Apply, name, worker.wait.event()),
+    if let Some(table) = table
+        && table.triggers.is_some()
+    {
+        return observation(
+            Activity::Trigger,
+            name,
+            Some(&describe_triggers(worker, table, work)),
+        );
     }
+    observation(Activity::Apply, name, worker.wait.event())
 }
 
-/// A worker sleeps, or waits within an extension, only in the user's own code.
-fn is_in_a_function(wait: &Wait) -> bool {
-    wait.label() == "Timeout:PgSleep" || wait.label().starts_with("Extension:")
+/// Names the triggers of `present`, and of the other tables to which the worker may have gone back.
+fn describe_triggers(worker: &Process, present: &TableFacts, work: Option<&Work>) -> String {
+    let mut candidates = vec![present];
+    if !worker.is_inserting_into(present, work) {
+        for table in &worker.tables {
+            let changes = work.and_then(|work| work.changes_of(table.published_name()));
+            if **table != *present && changes.is_none_or(|changes| changes.rows() > 1) {
+                candidates.push(table);
+            }
+        }
+    }
+    let mut names = Vec::new();
+    for table in candidates.into_iter().take(NAMED_TABLES) {
+        if let Some(triggers) = &table.triggers {
+            names.push(format!("{triggers} on {}", table.name));
+        }
+    }
+    names.join(" or ")
 }
 
 fn of_copy(sample: &Sample, subscriber: &SubscriberSample) -> Option<Observation> {

@@ -1,5 +1,6 @@
 //! One walsender or worker at one moment, and the table that it is at.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use crate::Lsn;
@@ -7,6 +8,8 @@ use crate::model::{ProcessKind, Work};
 
 /// A scan of a table with fewer rows takes about as long as the rest of an update.
 const ROWS_OF_A_SLOW_SCAN: u64 = 1000;
+/// Scanning this many rows in one transaction takes a tenth of a second or more.
+const MANY_SCANNED_ROWS: u64 = 1_000_000;
 
 #[derive(Debug, Clone)]
 pub struct Process {
@@ -141,58 +144,61 @@ impl Process {
         work.has_more_tables || names.all(|name| work.changes_of(name).is_some())
     }
 
-    /// Returns a table that it must scan for each update and delete, if it is at one.
-    pub(super) fn scanned_table(&self, work: Option<&Work>) -> Option<&TableFacts> {
-        if self.is_between_changes {
-            return None;
+    /// Whether it may be scanning `table` for the row that an update or a delete names.
+    pub(super) fn scans(&self, table: &TableFacts, work: Option<&Work>) -> bool {
+        let is_small = table.rows.is_some_and(|rows| rows < ROWS_OF_A_SLOW_SCAN);
+        let is_reading = self.wait.event().is_none_or(|event| {
+            event.contains("Read") || event.contains("Io") || event.starts_with("LWLock")
+        });
+        if table.has_usable_index || is_small || !is_reading {
+            return false;
         }
-        for table in &self.tables {
-            let is_small = table.rows.is_some_and(|rows| rows < ROWS_OF_A_SLOW_SCAN);
-            // Without knowing its changes, anything else that could take the time goes first.
-            let is_known =
-                work.is_some_and(|work| work.changes_of(table.published_name()).is_some());
-            let is_reading = self.wait.event().is_none_or(|event| event.contains("Read"));
-            let looks_rows_up = if is_known {
-                !only_inserts(work, table)
-            } else {
-                is_reading && table.triggers.is_none()
-            };
-            if !table.has_usable_index && !is_small && looks_rows_up {
-                return Some(table);
-            }
+        match lookups(work, table) {
+            Some(lookups) => lookups > 0,
+            // Without knowing its changes, a trigger goes first.
+            None => table.triggers.is_none(),
         }
-        None
     }
 
-    /// Returns the table that most likely takes its time.
-    ///
-    /// A worker keeps the lock on each table until it commits, so its locks do not say which is
-    /// the present one. It does let go of the indexes after each insert (`ExecCloseIndices`).
+    /// A worker lets go of a table's indexes after each insert (`ExecCloseIndices`), but keeps the one
+    /// by which it has found a row.
+    pub(super) fn is_inserting_into(&self, table: &TableFacts, work: Option<&Work>) -> bool {
+        lookups(work, table) == Some(0) && self.open_indexes.iter().any(|open| **open == *table)
+    }
+
+    /// Returns the table that most likely takes its time. A worker keeps the lock on each table until
+    /// it commits, so its locks alone do not say which is the present one.
     pub(super) fn present_table(&self, work: Option<&Work>) -> Option<&TableFacts> {
         if self.is_between_changes {
             return None;
         }
-        if let Some(table) = self.scanned_table(work) {
-            return Some(table);
-        }
-        let place_in_work = |table: &&Arc<TableFacts>| {
+        let place_in_work = |table: &TableFacts| {
             let mut names = work?.tables.iter();
             names.position(|(name, _)| **name == *table.published_name())
         };
-        let mut tables: Vec<&Arc<TableFacts>> = self.tables.iter().collect();
-        tables.sort_by_key(place_in_work);
-        for table in tables.iter().rev() {
-            let is_inserting = self.open_indexes.contains(table) && only_inserts(work, table);
-            if is_inserting || table.triggers.is_some() {
+        let mut latest_first: Vec<&TableFacts> = self.tables.iter().map(|table| &**table).collect();
+        latest_first.sort_by_key(|table| Reverse(place_in_work(table)));
+
+        let scans_much = |table: &TableFacts| {
+            let scanned_rows = lookups(work, table)
+                .unwrap_or(0)
+                .saturating_mul(table.rows.unwrap_or(ROWS_OF_A_SLOW_SCAN));
+            self.scans(table, work) && scanned_rows >= MANY_SCANNED_ROWS
+        };
+        let is_suspect = |table: &TableFacts| table.triggers.is_some() || self.scans(table, work);
+        let is_inserting = |table: &TableFacts| self.is_inserting_into(table, work);
+        let clues: [&dyn Fn(&TableFacts) -> bool; 3] = [&is_inserting, &scans_much, &is_suspect];
+        for clue in clues {
+            if let Some(table) = latest_first.iter().find(|table| clue(table)) {
                 return Some(table);
             }
         }
-        Some(tables.last()?)
+        latest_first.first().copied()
     }
 }
 
-/// Whether `work` is known to look up no row of `table`.
-fn only_inserts(work: Option<&Work>, table: &TableFacts) -> bool {
-    let changes = work.and_then(|work| work.changes_of(table.published_name()));
-    changes.is_some_and(|changes| changes.updates + changes.deletes == 0)
+/// Returns how many rows of `table` the worker must find, if `work` is known to change that table.
+fn lookups(work: Option<&Work>, table: &TableFacts) -> Option<u64> {
+    let changes = work?.changes_of(table.published_name())?;
+    Some(changes.updates + changes.deletes)
 }

@@ -237,6 +237,59 @@ fn the_locks_and_the_transaction_together_say_which_table_takes_the_time() {
 }
 
 #[test]
+fn one_scan_does_not_hide_a_later_trigger_and_triggers_that_alternate_are_all_named() {
+    let keyless = TableFacts {
+        has_usable_index: false,
+        rows: Some(50_000),
+        ..table("k")
+    };
+    let triggered = |name: &str| TableFacts {
+        triggers: Some(format!("on_{name}")),
+        ..table(name)
+    };
+    let sleep = Some(("Timeout", "PgSleep"));
+    for (event, tables, changes, expected) in [
+        (
+            None,
+            [keyless.clone(), triggered("z")],
+            [("k", 0, 1), ("z", 100, 0)],
+            Some("on_z on z"),
+        ),
+        (
+            None,
+            [keyless.clone(), triggered("z")],
+            [("k", 0, 100), ("z", 100, 0)],
+            None,
+        ),
+        (
+            sleep,
+            [keyless, triggered("z")],
+            [("k", 0, 100), ("z", 100, 0)],
+            Some("on_z on z"),
+        ),
+        (
+            sleep,
+            [triggered("u"), triggered("z")],
+            [("u", 50, 0), ("z", 50, 0)],
+            Some("on_z on z or on_u on u"),
+        ),
+        (
+            sleep,
+            [triggered("u"), triggered("z")],
+            [("u", 1, 0), ("z", 1, 0)],
+            Some("on_z on z"),
+        ),
+    ] {
+        let mut sample = sample_of(vec![worker(event, &tables)]);
+        sample.next_commits = vec![(Lsn(9), work(&changes))];
+        assert_eq!(
+            activity::observe(&sample, false).detail.as_deref(),
+            expected
+        );
+    }
+}
+
+#[test]
 fn a_table_whose_changes_are_unknown_is_taken_to_be_scanned_only_for_want_of_another_cause() {
     for (triggers, event, expected) in [
         (None, None, Activity::Scan),

@@ -29,8 +29,15 @@ impl Totals {
         if sample.walsender().is_none() && !sample.publisher_is_down {
             self.add_wait(ProcessKind::Walsender, STOPPED, seconds);
         }
-        if sample.subscriber.is_some() && sample.apply_worker().is_none() {
-            self.add_wait(ProcessKind::Apply, STOPPED, seconds);
+        if let Some(subscriber) = &sample.subscriber
+            && sample.apply_worker().is_none()
+        {
+            let wait = if subscriber.report.unreachable {
+                Wait::Hidden.label()
+            } else {
+                STOPPED
+            };
+            self.add_wait(ProcessKind::Apply, wait, seconds);
         }
         for worker in sample.workers() {
             if !worker.is_at_work() && !worker.is_for_copy {

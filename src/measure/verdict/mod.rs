@@ -231,8 +231,11 @@ fn judge_behind(
     };
     let doubt = coarse_feedback(consumer, peak.seconds, "--max-behind", limit);
     let is_connected = consumer.status.is_up;
+    let mut blind_seconds = run.longest_blind_seconds;
+    if let Some(subscription) = &consumer.status.subscription {
+        blind_seconds = blind_seconds.max(subscription.longest_unreachable_seconds);
+    }
     let consumer = consumer.id.clone();
-    let blind_seconds = run.longest_blind_seconds;
     if peak.seconds > limit.seconds() {
         reasons.push(doubt.unwrap_or(Reason::TooFarBehind {
             consumer,

@@ -134,9 +134,16 @@ fn own_constraints(pair: &TablePair, findings: &mut Findings) {
     }
     for index in &target.indexes {
         let mut columns = index.columns.iter().flatten();
-        let is_on_sent_columns = columns.all(|name| pair.sent.sends(name));
+        // A column that is not sent keeps rows apart by its default or by NULL, unless it is constant.
+        let is_constant = |name: &str| {
+            target
+                .columns
+                .iter()
+                .any(|column| column.name == name && column.has_constant_default)
+        };
+        let can_collide = columns.all(|name| pair.sent.sends(name) || is_constant(name));
         if (index.is_unique || index.is_exclusion)
-            && is_on_sent_columns
+            && can_collide
             && !source.indexes.iter().any(|other| implies(other, index))
         {
             let kind = if index.is_unique { "UNIQUE" } else { "EXCLUDE" };

@@ -25,6 +25,9 @@ pub fn capacity_answer(capacity: &CapacityReport) -> String {
         Some(Bottleneck::Walsoak) => "walsoak gave out first, so the publisher can do more",
     };
     let Some(rate) = capacity.rate else {
+        if capacity.gave_out.is_none() {
+            return "capacity: not found".into();
+        }
         return format!("capacity: not found. {what_gave_out}");
     };
     // Older run files lack `at_least`.

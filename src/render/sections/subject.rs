@@ -57,6 +57,10 @@ fn own_slot(slot: &SlotReport, id: &ConsumerId) -> String {
     }
     if let Some(left) = slot.catch_up_seconds
         && left >= LONG_DRAIN_SECONDS
+        && id.kind == ConsumerKind::Slot
+        && slot
+            .behind
+            .is_some_and(|behind| behind.seconds >= LONG_DRAIN_SECONDS)
     {
         text += &format!("; it should catch up in {}", seconds(left));
     }
@@ -96,7 +100,12 @@ fn add_subscription(table: &mut TextTable, subject: &Subject<'_>, subscriber: &S
     );
     table.push(row![subject_label(&subject.id, report), about]);
     if let Some(lag) = subject.lag {
-        table.push(row!["visible after", percentiles(lag)]);
+        let is_lower_bound = report.is_some_and(|report| report.invisible_commits > 0);
+        let at_least = if is_lower_bound { "at least " } else { "" };
+        table.push(row![
+            "visible after",
+            format!("{at_least}{}", percentiles(lag))
+        ]);
     }
     let applied = applied(subscriber);
     if !applied.is_empty() {

@@ -29,6 +29,13 @@ pub(super) fn add_state(table: &mut TextTable, report: &SubscriptionReport, serv
         }
         table.push(row!["state", text]);
     }
+    if report.longest_unreachable_seconds > 0.0 {
+        let text = format!(
+            "the subscriber did not answer for {}",
+            seconds(report.longest_unreachable_seconds)
+        );
+        table.push(row!["outage", text]);
+    }
     if report.worker_starts > 0 {
         let times = counted(report.worker_starts, "time");
         let text = format!("a new apply worker was seen {times} during the run");
@@ -59,6 +66,9 @@ fn backlog(report: &SubscriptionReport) -> Option<String> {
     }
     if !report.existing {
         return None;
+    }
+    if report.invisible_commits > 0 {
+        return Some("it had not caught up by the end".into());
     }
     Some(match report.backlog_grows {
         Some(_) => "no lasting growth was seen".into(),
@@ -178,7 +188,9 @@ fn copy_progress(copy: &CopyReport) -> String {
             text += &format!(" at {} a second", fractional_size(rate));
         }
     }
-    if let Some(left) = copy.seconds_left {
+    if copy.failing {
+        text += ", and it keeps failing";
+    } else if let Some(left) = copy.seconds_left {
         text += &format!(", about {} left", seconds(left.ceil()));
     } else if copy.tables_done < copy.tables {
         text += ", time left unknown";

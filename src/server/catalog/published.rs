@@ -46,7 +46,7 @@ impl Published {
     ) -> Result<Published, Error> {
         let major = publisher.facts.major;
         let mut connection = open_snapshot(publisher).await?;
-        let relations = Relations::read(&mut connection, role).await?;
+        let relations = Relations::read(&mut connection, publisher, role).await?;
         let publications = match selection {
             Selection::AllTables => vec![Publication::for_all_tables()],
             Selection::Publications(names) => {

@@ -51,7 +51,7 @@ impl Receiving {
             None => subscriber.facts.quoted_role.clone(),
         };
         let mut connection = open_snapshot(subscriber).await?;
-        let relations = Relations::read(&mut connection, &role).await?;
+        let relations = Relations::read(&mut connection, subscriber, &role).await?;
         connection.close();
         let mut receiving = Receiving {
             major: subscriber.facts.major,

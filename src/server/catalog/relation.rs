@@ -81,6 +81,7 @@ pub struct Column {
     pub not_null: bool,
     /// An identity column and a generated one have a default too.
     pub has_default: bool,
+    pub has_constant_default: bool,
     pub is_generated: bool,
     pub is_virtual: bool,
     pub role_may_select: bool,

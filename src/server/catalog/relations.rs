@@ -10,6 +10,7 @@ use super::query::{column_names, records};
 use super::relation::{Column, Relation};
 use crate::Error;
 use crate::connect::Connection;
+use crate::server::Server;
 
 /// What initdb makes has an OID below 16384, and cannot be published.
 const IS_THE_USERS: &str = "c.oid >= 16384 AND c.relpersistence <> 't'";
@@ -51,8 +52,17 @@ impl Relations {
     }
 
     /// Reads them with the rights of `role`, which is quoted where SQL needs it.
-    pub(super) async fn read(connection: &mut Connection, role: &str) -> Result<Relations, Error> {
-        let role = format!("{}::regrole::oid", escape_literal(role));
+    pub(super) async fn read(
+        connection: &mut Connection,
+        server: &Server,
+        role: &str,
+    ) -> Result<Relations, Error> {
+        // Our own role's name may be in an encoding that we cannot send back.
+        let role = if role == server.facts.quoted_role {
+            "quote_ident(current_user)::regrole::oid".into()
+        } else {
+            format!("{}::regrole::oid", escape_literal(role))
+        };
         let sql = relations_sql(&role, connection.major_version());
         let mut relations = Relations::new(records(connection, &sql).await?);
         let mut types = Types::read(connection).await?;
@@ -176,6 +186,8 @@ fn columns_sql(role: &str) -> String {
         "SELECT attrelid::int8 AS relation, atttypid::int8 AS type_oid, atttypmod AS modifier,
             attname AS name, quote_ident(attname) AS quoted, attnotnull AS not_null,
             atthasdef OR attidentity <> '' AS has_default,
+            atthasdef AND EXISTS (SELECT FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum
+                AND starts_with(adbin::text, '{{CONST ')) AS has_constant_default,
             attgenerated <> '' AS is_generated, attgenerated = 'v' AS is_virtual,
             (has_table_privilege({role}, attrelid, 'SELECT')
                 OR has_column_privilege({role}, attrelid, attnum, 'SELECT')) IS NOT FALSE
