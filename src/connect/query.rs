@@ -1,9 +1,10 @@
-//! Runs SQL and replication commands through the simple query protocol. Results come as text.
+//! Runs SQL and replication commands one at a time. Results come as text.
 //!
 //! The manual describes it: <https://www.postgresql.org/docs/current/protocol-flow.html>
 
 use std::str::FromStr;
 
+use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend;
 
 use super::connection::Connection;
@@ -77,6 +78,24 @@ impl Connection {
     /// this future is dropped before it ends.
     pub async fn query(&mut self, sql: &str) -> Result<Vec<Row>, Error> {
         self.send_query(sql)?;
+        self.receive_rows().await
+    }
+
+    /// Runs a statement that was made with PREPARE and has no parameters. That costs the server less
+    /// than EXECUTE does, which counts where it is done a hundred times a second.
+    pub async fn execute(&mut self, statement: &str) -> Result<Vec<Row>, Error> {
+        let no_parameter = |(), _: &mut _| Ok(IsNull::Yes);
+        if frontend::bind("", statement, [], [], no_parameter, [], &mut self.outbox).is_err() {
+            return Err(Error::Protocol(format!(
+                "cannot bind statement {statement:?}"
+            )));
+        }
+        frontend::execute("", 0, &mut self.outbox)?;
+        frontend::sync(&mut self.outbox);
+        self.receive_rows().await
+    }
+
+    async fn receive_rows(&mut self) -> Result<Vec<Row>, Error> {
         let mut rows = Vec::new();
         loop {
             let (frame_tag, body) = match self.receive().await {
@@ -93,7 +112,10 @@ impl Connection {
                     Ok(row) => rows.push(row),
                     Err(_) => return Err(Error::Protocol("malformed DataRow".into())),
                 },
-                tag::ROW_DESCRIPTION | tag::COMMAND_COMPLETE | tag::EMPTY_QUERY_RESPONSE => {}
+                tag::BIND_COMPLETE
+                | tag::ROW_DESCRIPTION
+                | tag::COMMAND_COMPLETE
+                | tag::EMPTY_QUERY_RESPONSE => {}
                 tag::READY_FOR_QUERY => return Ok(rows),
                 other => return Err(unexpected(other, "in a query's result")),
             }

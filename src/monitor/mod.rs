@@ -23,7 +23,7 @@ use crate::model::names::some_of;
 use crate::model::units::seconds;
 use crate::model::{EventKind, Reason, ServerRole, SlotProblem, SlotRow, absent_standbys};
 use crate::server::{
-    Backoff, PositionPoll, foreign_publishers, is_synchronous_standby, poll_position, poll_slots,
+    Backoff, PositionPoll, SlotPoller, foreign_publishers, is_synchronous_standby, poll_position,
     poll_timeline, within_answer_limit,
 };
 use crate::{Error, Lsn, sqlstate};
@@ -65,6 +65,8 @@ impl Monitor {
             context,
             info,
             slots_wanted: self.slots_wanted.clone(),
+            slot_poller: SlotPoller::default(),
+            needs_statistics: false,
             timeline: None,
             was_standby: false,
             is_new_connection: true,
@@ -91,6 +93,9 @@ struct Poller {
     info: Arc<RunInfo>,
     slot_watch: SlotWatch,
     slots_wanted: Arc<Notify>,
+    slot_poller: SlotPoller,
+    /// Whether the next poll of the slots was asked for, and so must be complete.
+    needs_statistics: bool,
     /// This is the last that was known. That of a standby is not.
     timeline: Option<u32>,
     was_standby: bool,
@@ -125,6 +130,7 @@ impl Poller {
         let mut connection = self.context.publisher.admin().await?;
         self.is_new_connection = true;
         self.slot_watch.connection_was_lost();
+        self.slot_poller = SlotPoller::default();
         for _ in 0..FIRST_ROUND_TRIPS {
             self.poll(&mut connection, false).await?;
         }
@@ -191,6 +197,7 @@ impl Poller {
         loop {
             let request = tokio::time::timeout(POLL_INTERVAL, self.slots_wanted.notified());
             let is_requested = request.await.is_ok();
+            self.needs_statistics = is_requested;
             if is_requested || Instant::now() >= publishers_due {
                 publishers_due = Instant::now() + PUBLISHERS_INTERVAL;
                 self.look_for_other_publishers(connection).await?;
@@ -212,7 +219,8 @@ impl Poller {
         // The slots come first. The round trip that follows is then quick, as both ends are awake.
         let mut slots = None;
         if with_slots {
-            slots = Some(within_answer_limit(poll_slots(connection)).await?);
+            let poll = self.slot_poller.poll(connection, self.needs_statistics);
+            slots = Some(within_answer_limit(poll).await?);
         }
         let poll = within_answer_limit(poll_position(connection)).await?;
         // A timeline begins only with a promotion, of this server or of another.

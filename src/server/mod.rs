@@ -31,7 +31,9 @@ pub use exclusive::{is_lock_refusal, lock_tables_sql, only};
 pub use facts::{Facts, Topic};
 pub use handle::{Endpoint, Server};
 pub use objects::{Inventory, Object, ObjectList};
-pub use poll::{PositionPoll, poll_position, poll_slots, poll_timeline, within_answer_limit};
+pub use poll::{
+    PositionPoll, SlotPoller, poll_position, poll_slots, poll_timeline, within_answer_limit,
+};
 pub use publishers::foreign_publishers;
 pub use run_lock::{LivingRun, take_over_writer};
 pub use run_objects::RunObjects;

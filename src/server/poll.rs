@@ -36,8 +36,12 @@ const SLOTS: &str = "
         total_bytes, stats_reset, safe_wal_size,
         pg_size_bytes(current_setting('max_slot_wal_keep_size')),
         to_jsonb(slot) ->> 'invalidation_reason', (to_jsonb(slot) ->> 'failover')::boolean
-    FROM pg_replication_slots slot LEFT JOIN pg_stat_replication_slots USING (slot_name)
+    FROM pg_replication_slots slot LEFT JOIN $statistics USING (slot_name)
     ORDER BY 1";
+
+const NO_STATISTICS: &str = "(SELECT * FROM pg_stat_replication_slots WHERE false) statistics";
+const STATISTICS_PAUSE_PER_RELATION: Duration = Duration::from_micros(200);
+const LONGEST_STATISTICS_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct PositionPoll {
     /// When the answer came.
@@ -75,12 +79,61 @@ pub async fn poll_timeline(connection: &mut Connection) -> Result<Option<u32>, E
 }
 
 pub async fn poll_slots(connection: &mut Connection) -> Result<Vec<SlotRow>, Error> {
-    connection
-        .query(SLOTS)
-        .await?
-        .iter()
-        .map(read_slot)
-        .collect()
+    read_slots(connection, "pg_stat_replication_slots").await
+}
+
+async fn read_slots(connection: &mut Connection, statistics: &str) -> Result<Vec<SlotRow>, Error> {
+    let rows = connection
+        .query(&SLOTS.replace("$statistics", statistics))
+        .await?;
+    rows.iter().map(read_slot).collect()
+}
+
+/// Polls the slots again and again, on one connection.
+///
+/// For any statistics at all, PostgreSQL 14 writes a file with those of every table and reads it
+/// back (`backend_read_statsfile`). So where there are many tables, most polls go without.
+#[derive(Default)]
+pub struct SlotPoller {
+    /// This is the last poll with statistics, and when the next is due.
+    last: Option<(Vec<SlotRow>, Instant)>,
+    pause: Option<Duration>,
+}
+
+impl SlotPoller {
+    pub async fn poll(
+        &mut self,
+        connection: &mut Connection,
+        needs_statistics: bool,
+    ) -> Result<Vec<SlotRow>, Error> {
+        if let Some((last, due)) = &self.last
+            && Instant::now() < *due
+            && !needs_statistics
+        {
+            let mut slots = read_slots(connection, NO_STATISTICS).await?;
+            for slot in &mut slots {
+                if let Some(known) = last.iter().find(|known| known.name == slot.name) {
+                    slot.decoding = known.decoding;
+                    slot.decoded_bytes = known.decoded_bytes;
+                    slot.stats_reset.clone_from(&known.stats_reset);
+                }
+            }
+            return Ok(slots);
+        }
+        if self.pause.is_none() && connection.major_version() == 14 {
+            let relations: u32 = connection
+                .query_one("SELECT count(*) FROM pg_class")
+                .await?
+                .get(0)?;
+            self.pause =
+                Some(LONGEST_STATISTICS_PAUSE.min(STATISTICS_PAUSE_PER_RELATION * relations));
+        }
+        let slots = poll_slots(connection).await?;
+        self.last = self
+            .pause
+            .map(|pause| (slots.clone(), Instant::now() + pause));
+        Ok(slots)
+    }
 }
 
 fn read_slot(row: &Row) -> Result<SlotRow, Error> {

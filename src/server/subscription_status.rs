@@ -124,7 +124,7 @@ pub async fn poll_workers(
 ) -> Result<Workers, Error> {
     let mut workers = Workers::default();
     let mut parallel_pids = Vec::new();
-    for row in connection.query("EXECUTE workers").await? {
+    for row in connection.execute("workers").await? {
         let pid = row.get(0)?;
         if let Some(table) = row.optional(1)? {
             workers.sync.push(SyncWorker { pid, table });

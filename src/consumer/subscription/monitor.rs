@@ -4,11 +4,9 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use tokio::time::MissedTickBehavior;
-
 use super::conclusion::conclude;
 use super::own::OwnSubscription;
-use super::pace::{SUBSCRIBER_POLL_INTERVAL, poll_interval};
+use super::pace::{SUBSCRIBER_POLL_INTERVAL, time_to_poll};
 use super::state::Handles;
 use super::table_watch::TableWatch;
 use super::visibility::Visibility;
@@ -135,27 +133,29 @@ impl SubscriptionMonitor {
     }
 
     async fn poll_until_error(&mut self, mut connection: Connection) -> Result<Infallible, Error> {
-        let mut ticks = tokio::time::interval(SUBSCRIBER_POLL_INTERVAL);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut waited = Duration::ZERO;
         loop {
-            ticks.tick().await;
-            waited += SUBSCRIBER_POLL_INTERVAL;
-            // A commit that has come meanwhile shortens the wait.
-            if waited + SUBSCRIBER_POLL_INTERVAL > self.interval() {
-                waited = Duration::ZERO;
-                within_answer_limit(self.poll(&mut connection)).await?;
+            let polled_at = Instant::now();
+            // A commit that comes meanwhile shortens the wait.
+            while self.time_to_poll(polled_at) > SUBSCRIBER_POLL_INTERVAL / 2 {
+                tokio::time::sleep(SUBSCRIBER_POLL_INTERVAL / 4).await;
             }
+            // tokio's timer would add up to a millisecond, and this thread has nothing else to do.
+            std::thread::sleep(self.time_to_poll(polled_at).min(SUBSCRIBER_POLL_INTERVAL));
+            within_answer_limit(self.poll(&mut connection)).await?;
         }
     }
 
-    fn interval(&self) -> Duration {
+    fn time_to_poll(&self, polled_at: Instant) -> Duration {
         if !self.run.has_reader {
-            return poll_interval(None, None);
+            return time_to_poll(polled_at.elapsed(), None, None);
         }
         let backlog = self.run.backlog.lock();
         let oldest_age = backlog.front().map(|commit| commit.committed_at.elapsed());
-        poll_interval(oldest_age, Some(self.moved_at.elapsed()))
+        time_to_poll(
+            polled_at.elapsed(),
+            oldest_age,
+            Some(self.moved_at.elapsed()),
+        )
     }
 
     async fn poll(&mut self, connection: &mut Connection) -> Result<(), Error> {
