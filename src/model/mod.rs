@@ -7,6 +7,7 @@ mod capacity;
 mod consumer;
 mod consumer_problem;
 mod counts;
+mod diff;
 pub mod distribution;
 mod episode;
 mod event;
@@ -35,6 +36,10 @@ pub use capacity::{Bottleneck, CapacityReport, CapacityStep, SearchProblem};
 pub use consumer::{ConsumerId, ConsumerKind, FeedbackReport, TableComparison};
 pub use consumer_problem::ConsumerProblem;
 pub use counts::{Op, RowCounts, SessionCounts, StreamCounts, TransactionKind, WriteCounts};
+pub use diff::{
+    DiffCounts, DiffProgress, DiffReport, DifferenceKind, RowExample, ShownValue, TableDiff,
+    TrailingSequence,
+};
 pub use distribution::{Latency, Sizes};
 pub use episode::{Activity, Episode, EpisodeTransaction, HeldWal, Spell};
 pub use event::{Event, EventKind, FaultReport, Note};

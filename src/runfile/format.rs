@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::model::{
-    Behind, CapacityReport, ClockReport, ConsumerKind, Event, FeedbackReport, FindingCounts,
-    FindingKind, Latencies, Latency, PhaseSpan, Point, ProcessReport, RowCounts, ServerReport,
-    SessionCounts, SlotReport, SubscriptionReport, TableComparison, TransactionsReport, Verdict,
-    WaitReport,
+    Behind, CapacityReport, ClockReport, ConsumerKind, DiffReport, Event, FeedbackReport,
+    FindingCounts, FindingKind, Latencies, Latency, PhaseSpan, Point, ProcessReport, RowCounts,
+    ServerReport, SessionCounts, SlotReport, SubscriptionReport, TableComparison,
+    TransactionsReport, Verdict, WaitReport,
 };
 
 pub const FORMAT: u32 = 1;
@@ -53,6 +53,7 @@ pub struct RunFile {
     pub reader: Option<SlotReport>,
     pub subscriber: Option<SubscriberSection>,
     pub capacity: Option<CapacityReport>,
+    pub diff: Option<DiffReport>,
     /// The logical slots that are not our readers'.
     pub slots: Vec<SlotReport>,
     pub clock: Option<ClockReport>,
