@@ -79,6 +79,11 @@ impl Error {
             _ => false,
         }
     }
+
+    /// The server sends ReadyForQuery after an ERROR. After a FATAL it closes the connection.
+    pub(crate) fn leaves_session_ready(&self) -> bool {
+        matches!(self, Error::Server(message) if message.severity == "ERROR")
+    }
 }
 
 /// An error or a notice from the server.

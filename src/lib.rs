@@ -15,6 +15,7 @@ mod cli;
 mod cluster;
 mod consumer;
 mod diagnose;
+mod diff;
 mod error;
 mod experiment;
 mod faults;

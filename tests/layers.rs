@@ -25,7 +25,7 @@ const LAYERS: [(&str, &[&str]); 8] = [
         "logic",
         &["workload", "verify", "tracker", "measure", "diagnose"],
     ),
-    ("servers", &["cluster", "server", "preflight"]),
+    ("servers", &["cluster", "server", "preflight", "diff"]),
     (
         "actors",
         &["actor", "load", "consumer", "monitor", "faults"],

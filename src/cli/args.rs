@@ -6,6 +6,7 @@ use super::capacity::CapacityArgs;
 use super::check::CheckArgs;
 use super::clean::CleanArgs;
 use super::completions::CompletionsArgs;
+use super::diff::DiffArgs;
 use super::experiment::ExperimentArgs;
 use super::report::ReportArgs;
 use super::soak_args::{LoadArgs, RunArgs, TailArgs, WatchArgs};
@@ -60,6 +61,7 @@ Examples:
     Load(LoadArgs),
     /// Find the highest rate at which a lag limit holds and the backlog does not grow
     Capacity(CapacityArgs),
+    Diff(DiffArgs),
     Report(ReportArgs),
     /// Repeat a published benchmark on throwaway servers, and compare PostgreSQL builds
     Experiment(ExperimentArgs),

@@ -6,6 +6,7 @@ mod check;
 mod clean;
 mod command_line;
 mod completions;
+mod diff;
 mod experiment;
 mod files;
 mod flags;
@@ -100,6 +101,7 @@ async fn dispatch(cli: Cli, interrupt: &Interrupt) -> Result<Verdict> {
         Command::Watch(args) => args.resolve()?.run(interrupt).await,
         Command::Tail(args) => args.resolve()?.run(interrupt).await,
         Command::Capacity(args) => args.resolve()?.run(interrupt).await,
+        Command::Diff(args) => diff::run(&args, interrupt).await,
         Command::Report(args) => report::run(&args).await,
         Command::Experiment(args) => experiment::run(&args, interrupt).await,
         Command::Check(args) => check::run(&args).await,

@@ -95,13 +95,35 @@ impl Connection {
         self.receive_rows().await
     }
 
+    /// Runs a query whose result may be too large to hold, and hands each row to `take`.
+    pub async fn for_each_row(
+        &mut self,
+        sql: &str,
+        take: impl FnMut(Row) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.send_query(sql)?;
+        self.receive_each_row(take).await
+    }
+
     async fn receive_rows(&mut self) -> Result<Vec<Row>, Error> {
         let mut rows = Vec::new();
+        let keep = |row| {
+            rows.push(row);
+            Ok(())
+        };
+        self.receive_each_row(keep).await?;
+        Ok(rows)
+    }
+
+    async fn receive_each_row(
+        &mut self,
+        mut take: impl FnMut(Row) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         loop {
             let (frame_tag, body) = match self.receive().await {
                 Ok(frame) => frame,
                 Err(error) => {
-                    if is_followed_by_ready(&error) {
+                    if error.leaves_session_ready() {
                         self.skip_to_ready().await;
                     }
                     return Err(error);
@@ -109,14 +131,14 @@ impl Connection {
             };
             match frame_tag {
                 tag::DATA_ROW => match Row::parse(&body) {
-                    Ok(row) => rows.push(row),
+                    Ok(row) => take(row)?,
                     Err(_) => return Err(Error::Protocol("malformed DataRow".into())),
                 },
                 tag::BIND_COMPLETE
                 | tag::ROW_DESCRIPTION
                 | tag::COMMAND_COMPLETE
                 | tag::EMPTY_QUERY_RESPONSE => {}
-                tag::READY_FOR_QUERY => return Ok(rows),
+                tag::READY_FOR_QUERY => return Ok(()),
                 other => return Err(unexpected(other, "in a query's result")),
             }
         }
@@ -153,9 +175,4 @@ impl Connection {
             }
         }
     }
-}
-
-/// The server sends ReadyForQuery after an ERROR. After a FATAL it closes the connection.
-fn is_followed_by_ready(error: &Error) -> bool {
-    matches!(error, Error::Server(message) if message.severity == "ERROR")
 }

@@ -11,6 +11,7 @@
 mod capture_overhead;
 mod ddl_invalidation;
 mod definition;
+mod fingerprint;
 mod hardware;
 mod harness;
 mod numbered_tables;

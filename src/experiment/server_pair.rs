@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use tokio::time::sleep;
 
+use super::fingerprint::fingerprint;
 use super::throwaway_server::ThrowawayServer;
 use super::wrong_rows::{WrongRows, check_row_count};
 use crate::cluster::Installation;
 use crate::connect::Connection;
 use crate::replication::Streaming;
-use crate::server::fingerprint::fingerprint;
+
 use crate::server::subscription::{NewSubscription, wait_until_streaming};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);

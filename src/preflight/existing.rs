@@ -89,12 +89,21 @@ pub async fn checks(
         }
     }
     if publisher.facts.knows(&[Role, Slots]) && !facts.report.standby {
-        checks.push(match its_slot(subscription, &publisher.facts) {
-            Ok(slot) => same_publisher::check(publisher, subscriber, subscription, slot).await,
-            Err(text) => Check::failure("its publisher", text),
-        });
+        checks.push(its_publisher(subscription, subscriber, publisher).await);
     }
     checks
+}
+
+/// Checks that the subscription is one of `publisher`.
+pub async fn its_publisher(
+    subscription: &SubscriptionRow,
+    subscriber: &Server,
+    publisher: &Server,
+) -> Check {
+    match its_slot(subscription, &publisher.facts) {
+        Ok(slot) => same_publisher::check(publisher, subscriber, subscription, slot).await,
+        Err(text) => Check::failure("its publisher", text),
+    }
 }
 
 fn state(subscription: &SubscriptionRow, facts: &Facts) -> Check {

@@ -19,7 +19,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 pub use check::{Check, CheckStatus};
+pub use existing::{its_publisher, look_up as look_up_subscription};
 pub use migration::Migration;
+pub use publisher::publication;
 
 use crate::Error;
 use crate::model::RunId;

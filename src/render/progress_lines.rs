@@ -6,10 +6,10 @@ use super::sections::{event_name, running_copy, troubles};
 use super::series::{self, Series};
 use super::subject_facts::{other_slots_now, subject_label};
 use crate::measure::Snapshot;
-use crate::model::units::{figure, grouped, seconds};
-use crate::model::{ConsumerKind, Event};
+use crate::model::units::{Size, counted, figure, grouped, seconds};
+use crate::model::{ConsumerKind, DiffProgress, Event};
 
-const LINE_SECONDS: f64 = 5.0;
+pub const LINE_SECONDS: f64 = 5.0;
 
 pub fn event_line(event: &Event) -> String {
     format!(
@@ -17,6 +17,35 @@ pub fn event_line(event: &Event) -> String {
         seconds(event.at_seconds),
         event_name(event),
         event.text
+    )
+}
+
+pub fn diff_line(progress: &DiffProgress) -> String {
+    let mut parts = vec![
+        format!(
+            "compared {} of {}",
+            grouped(progress.tables_done as u64),
+            counted(progress.tables as u64, "table")
+        ),
+        format!("read {}", counted(progress.counts.rows, "row")),
+    ];
+    if let Some(left) = progress.seconds_left() {
+        parts.push(format!("about {} left", seconds(left.ceil())));
+    }
+    if let Some(bytes) = progress.awaited_bytes {
+        parts.push(format!(
+            "waiting for the subscriber to apply {} of WAL",
+            Size(bytes)
+        ));
+    }
+    let found = progress.counts.describe();
+    if !found.is_empty() {
+        parts.push(found);
+    }
+    format!(
+        "{:>8}  {}",
+        seconds(progress.seconds.floor()),
+        parts.join(", ")
     )
 }
 

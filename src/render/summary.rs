@@ -10,16 +10,29 @@ use super::sections;
 use super::subject_facts::waits;
 use super::table::{join_blocks, printable};
 use crate::diagnose::diagnose;
-use crate::model::Verdict;
+use crate::model::{DiffReport, Verdict};
 use crate::runfile::RunFile;
 use crate::runfile::evidence::{evidence, subjects};
 
 const PARAGRAPH_WIDTH: usize = 79;
 /// The summary lists this many events in a table. The page and the run file have the rest.
 const LISTED_EVENTS: usize = 10;
+/// It lists this many compared tables, and the page and the run file again have the rest.
+const LISTED_TABLES: usize = 25;
 
 pub fn render(run: &RunFile) -> String {
     let mut blocks = vec![line(&sections::heading(run))];
+    if run.is_only_a_diff() {
+        blocks.extend(run.diff.as_ref().map(diff));
+        let mut conclusion = conclusion(run);
+        if let Some(report) = &run.diff
+            && run.reasons.is_empty()
+        {
+            conclusion += &line(&format!("  {}", report.answer()));
+        }
+        blocks.push(conclusion);
+        return join_blocks(blocks);
+    }
     if run.capacity.is_some() {
         blocks.push(line("The last step:"));
     }
@@ -53,6 +66,7 @@ pub fn render(run: &RunFile) -> String {
         blocks.push(sections::capacity_steps(capacity).text());
         blocks.push(line(&sections::capacity_answer(capacity)));
     }
+    blocks.extend(run.diff.as_ref().map(diff));
     blocks.push(diagnoses(run));
     blocks.push(conclusion(run));
     join_blocks(blocks)
@@ -69,6 +83,27 @@ fn paragraph(text: &str) -> String {
         .subsequent_indent("  ")
         .word_splitter(WordSplitter::NoHyphenation);
     textwrap::fill(&printable(text), layout) + "\n"
+}
+
+fn diff(report: &DiffReport) -> String {
+    let mut blocks = vec![sections::diff_counts(report, LISTED_TABLES).text()];
+    for (table, lines) in sections::diff_findings(report, LISTED_TABLES) {
+        blocks.push(list(table, &lines));
+    }
+    if let Some((sentence, statements)) = sections::trailing_sequences(report) {
+        blocks.push(list(&sentence, &statements));
+    }
+    let remarks = sections::diff_remarks(report);
+    blocks.push(remarks.iter().map(|remark| line(remark)).collect());
+    join_blocks(blocks)
+}
+
+fn list(title: &str, items: &[impl AsRef<str>]) -> String {
+    let mut text = line(title);
+    for item in items {
+        text += &line(&format!("  {}", item.as_ref()));
+    }
+    text
 }
 
 fn diagnoses(run: &RunFile) -> String {

@@ -3,6 +3,7 @@
 mod config;
 pub mod evidence;
 mod format;
+mod from_diff;
 mod from_snapshot;
 pub mod stored;
 

@@ -7,7 +7,7 @@ pub mod catalog;
 mod exclusive;
 mod facts;
 mod find_objects;
-pub mod fingerprint;
+
 mod handle;
 mod link;
 pub mod lock_demand;

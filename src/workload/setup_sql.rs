@@ -67,14 +67,14 @@ impl Workload {
             sql += &format!(" ({})", self.written_columns().join(", "));
         }
         if let Some(filter) = self.filter_sql() {
-            sql += &filter;
+            sql += &format!(" WHERE ({filter})");
         }
         sql + ";"
     }
 
-    /// Returns the row filter as a WHERE clause, with a space before it.
+    /// Returns the row filter's condition.
     pub fn filter_sql(&self) -> Option<String> {
         let bound = self.filter_bound()?;
-        Some(format!(" WHERE (id % {FILTER_MODULUS} < {bound})"))
+        Some(format!("id % {FILTER_MODULUS} < {bound}"))
     }
 }

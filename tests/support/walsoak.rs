@@ -86,6 +86,9 @@ impl Walsoak {
                 }
             }
         }
+        if arguments.first().is_some_and(|command| command == "diff") {
+            arguments.splice(1..1, ["--report".into(), "run.json".into()]);
+        }
         // Another build can stand in, to show that a test fails without the fix that it is for.
         let program = std::env::var_os("WALSOAK_UNDER_TEST");
         let mut command = Command::new(program.unwrap_or(env!("CARGO_BIN_EXE_walsoak").into()));

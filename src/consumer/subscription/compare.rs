@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use crate::Error;
-use crate::model::TableComparison;
+use crate::diff::{Both, Source, TablePair, compare_at_rest};
 use crate::model::units::grouped;
+use crate::model::{TableComparison, TableDiff, Verdict};
 use crate::server::Server;
-use crate::server::fingerprint::fingerprint;
+
 use crate::workload::{LoadTable, Workload};
 
 /// Call this once the writers have ended and the subscriber has applied all.
@@ -15,51 +16,60 @@ pub async fn compare_tables(
     subscriber: &Server,
     workloads: &[Arc<Workload>],
 ) -> Result<TableComparison, Error> {
-    let (mut on_publisher, mut on_subscriber) =
-        tokio::try_join!(publisher.admin(), subscriber.admin())?;
-    let mut comparison = TableComparison::default();
+    let mut tables = Vec::new();
     for workload in workloads {
-        let columns = workload.written_columns().join(", ");
-        let filter = workload.filter_sql().unwrap_or_default();
-        for table in workload
-            .tables()
-            .filter(|table| *table != LoadTable::Unpublished)
-        {
-            let all_rows = format!("SELECT {columns} FROM {}", workload.qualified_name(table));
-            let published_rows = format!("{all_rows}{filter}");
-            // Hot rows are made on both sides. Any other row that the filter stops must be absent.
-            let applied_rows = if table == LoadTable::Hot {
-                &published_rows
-            } else {
-                &all_rows
-            };
-            let (published, applied) = tokio::try_join!(
-                fingerprint(&mut on_publisher, &published_rows),
-                fingerprint(&mut on_subscriber, applied_rows)
-            )?;
-            comparison.tables += 1;
-            comparison.rows += published.rows;
-            if published != applied {
-                let name = workload.table_name(table);
-                let how = describe_difference(published.rows, applied.rows);
-                comparison
-                    .differences
-                    .push(format!("table {name} differs on the subscriber: {how}"));
+        for table in workload.tables() {
+            if table != LoadTable::Unpublished {
+                tables.push(table_pair(workload, table));
             }
         }
     }
-    on_publisher.close();
-    on_subscriber.close();
+    let servers = Both {
+        publisher,
+        subscriber,
+    };
+    let mut comparison = TableComparison::default();
+    for (table, rows) in compare_at_rest(servers, tables).await? {
+        comparison.tables += 1;
+        comparison.rows += rows.publisher;
+        if table.verdict() != Verdict::Pass {
+            comparison
+                .differences
+                .push(describe_difference(&table, rows));
+        }
+    }
     Ok(comparison)
 }
 
-fn describe_difference(published_rows: u64, applied_rows: u64) -> String {
-    if published_rows == applied_rows {
-        return format!("its {} rows hold other values", grouped(applied_rows));
+fn table_pair(workload: &Workload, table: LoadTable) -> TablePair {
+    let mut sources = Both::same(Source {
+        from: workload.qualified_name(table),
+        row_filter: workload.filter_sql(),
+    });
+    // Hot rows are made on both sides. Any other row that the filter stops must be absent.
+    if table != LoadTable::Hot {
+        sources.subscriber.row_filter = None;
+    }
+    TablePair::alike(
+        workload.table_name(table),
+        sources,
+        &workload.written_columns(),
+    )
+}
+
+fn describe_difference(table: &TableDiff, rows: Both<u64>) -> String {
+    let (published, applied) = (grouped(rows.publisher), grouped(rows.subscriber));
+    let how = if rows.publisher == rows.subscriber {
+        format!("its {applied} rows hold other values")
+    } else {
+        format!("it has {applied} rows, and the publisher {published}")
+    };
+    let mut found = table.counts.describe();
+    if let Some(example) = table.examples.first() {
+        found += &format!(", such as {}", example.key);
     }
     format!(
-        "it has {} rows, and the publisher {}",
-        grouped(applied_rows),
-        grouped(published_rows)
+        "table {} differs on the subscriber: {how} ({found})",
+        table.name
     )
 }

@@ -4,6 +4,7 @@ mod axis;
 mod blocks;
 mod chart;
 mod comparison;
+mod diff;
 mod page;
 mod plots;
 mod run;

@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use super::axis::Axis;
 use super::blocks::{card, folded};
 use super::chart::Line;
+use super::diff::diff_card;
 use super::page::page;
 use super::plots::{self, Quantity, TimeCharts};
 use super::subject;
@@ -30,10 +31,6 @@ const LISTED_UPHEAVALS: usize = 20;
 
 pub fn run_page(run: &RunFile) -> String {
     let heading = printable(&sections::heading(run));
-    let charts = TimeCharts {
-        time_axis: Axis::time(run.elapsed_seconds),
-        faults: plots::fault_bands(run),
-    };
     let body = html! {
         h1 { span.verdict.(run.verdict) { (run.verdict) } " " (printable(&run.scope)) }
         @for thing in sections::not_checked(run) {
@@ -45,6 +42,23 @@ pub fn run_page(run: &RunFile) -> String {
                 ", on " (start.strftime("%F at %R UTC"))
             }
         }
+        @if !run.is_only_a_diff() {
+            (measurements(run))
+        }
+        @if let Some(report) = &run.diff {
+            (diff_card(report))
+        }
+        (card("Settings", settings(run)))
+    };
+    page(&format!("{}: {heading}", run.verdict), body)
+}
+
+fn measurements(run: &RunFile) -> Markup {
+    let charts = TimeCharts {
+        time_axis: Axis::time(run.elapsed_seconds),
+        faults: plots::fault_bands(run),
+    };
+    html! {
         // A search leads with its answer, and its figures are only those of its last step.
         @if run.capacity.is_none() {
             (subject::headlines(run))
@@ -63,9 +77,7 @@ pub fn run_page(run: &RunFile) -> String {
         (card("Other consumers", sections::slots(run)))
         (card("Faults and events", faults_and_events(run)))
         (card("Tables and transactions", tables_and_transactions(run)))
-        (card("Settings", settings(run)))
-    };
-    page(&format!("{}: {heading}", run.verdict), body)
+    }
 }
 
 fn explanation(run: &RunFile) -> Markup {

@@ -3,6 +3,7 @@
 mod capacity;
 mod changes;
 mod consumers;
+mod diff;
 mod events;
 mod latency;
 mod overview;
@@ -15,6 +16,7 @@ pub use super::cells::or_dash;
 pub use capacity::{capacity_answer, capacity_steps, steps_by_rate};
 pub use changes::{tables, transactions};
 pub use consumers::{consumers, slots};
+pub use diff::{diff_counts, diff_findings, diff_remarks, trailing_sequences};
 pub use events::{event_name, events, faults, server_changes};
 pub use latency::{loads, stages, subscriber_first};
 pub use overview::overview;

@@ -17,7 +17,9 @@ mod relations;
 
 pub use bound::{Bound, BoundValue};
 pub use data_type::{DataType, TypeKind};
+pub use probe::ask_each;
 pub use publication::PublishedTable;
 pub use published::{Published, Selection};
-pub use receiving::{Contents, CopyState, Receiving};
+pub use receiving::{Contents, CopyState, Receiving, copied_tables};
 pub use relation::{Column, Identity, Index, Relation, RelationKind, Rights};
+pub use relations::Relations;

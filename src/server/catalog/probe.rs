@@ -38,7 +38,7 @@ async fn ask(
     let rows = match connection.query(&queries.join("; ")).await {
         Ok(rows) if rows.len() == queries.len() => rows,
         Ok(_) => return Ok(None),
-        Err(Error::Server(message)) if message.severity == "ERROR" => return Ok(None),
+        Err(error) if error.leaves_session_ready() => return Ok(None),
         Err(error) => return Err(error),
     };
     let answers: Result<_, _> = rows.iter().map(|row| row.optional(0)).collect();

@@ -21,6 +21,22 @@ impl Operations {
         self.update || self.delete
     }
 
+    /// Returns the commands that are not published.
+    pub fn left_out(self) -> Vec<&'static str> {
+        let mut commands = Vec::new();
+        for (is_published, command) in [
+            (self.insert, "INSERT"),
+            (self.update, "UPDATE"),
+            (self.delete, "DELETE"),
+            (self.truncate, "TRUNCATE"),
+        ] {
+            if !is_published {
+                commands.push(command);
+            }
+        }
+        commands
+    }
+
     fn add(&mut self, other: Operations) {
         self.insert |= other.insert;
         self.update |= other.update;

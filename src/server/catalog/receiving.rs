@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::probe::ask_each;
 use super::published::Published;
-use super::query::open_snapshot;
+
 use super::relation::{Relation, RelationKind};
 use super::relations::Relations;
 use crate::Error;
@@ -50,9 +50,7 @@ impl Receiving {
             Some(subscription) => subscription.quoted_owner.clone(),
             None => subscriber.facts.quoted_role.clone(),
         };
-        let mut connection = open_snapshot(subscriber).await?;
-        let relations = Relations::read(&mut connection, subscriber, &role).await?;
-        connection.close();
+        let relations = Relations::read_as(subscriber, &role).await?;
         let mut receiving = Receiving {
             major: subscriber.facts.major,
             role,
@@ -76,20 +74,9 @@ impl Receiving {
     }
 
     async fn read_states(&mut self, subscriber: &Server) -> Result<(), Error> {
-        let Some(subscription) = &self.subscription else {
-            return Ok(());
-        };
-        // A copy commits its rows together with the state that follows `d`.
-        let sql = format!(
-            "SELECT srrelid, srsubstate NOT IN ('i', 'd') FROM pg_subscription_rel \
-             WHERE srsubid = {}",
-            subscription.oid
-        );
-        let mut connection = subscriber.connect(&[]).await?;
-        for row in connection.query(&sql).await? {
-            self.copied.insert(row.get(0)?, row.is(1)?);
+        if let Some(subscription) = &self.subscription {
+            self.copied = copied_tables(subscriber, Some(subscription.oid)).await?;
         }
-        connection.close();
         Ok(())
     }
 
@@ -105,6 +92,26 @@ impl Receiving {
         leaves.retain(|leaf| leaf.kind == RelationKind::Table);
         leaves
     }
+}
+
+/// Says of each table of a subscription, or of any in the database, whether it has been copied.
+pub async fn copied_tables(
+    subscriber: &Server,
+    subscription: Option<u32>,
+) -> Result<HashMap<u32, bool>, Error> {
+    let condition = subscription.map_or("true".into(), |oid| format!("srsubid = {oid}"));
+    // A copy commits its rows together with the state that follows `d`.
+    let sql = format!(
+        "SELECT srrelid, bool_and(srsubstate NOT IN ('i', 'd')) FROM pg_subscription_rel \
+         WHERE {condition} GROUP BY 1"
+    );
+    let mut connection = subscriber.connect(&[]).await?;
+    let mut copied = HashMap::new();
+    for row in connection.query(&sql).await? {
+        copied.insert(row.get(0)?, row.is(1)?);
+    }
+    connection.close();
+    Ok(copied)
 }
 
 /// A table without pages is empty, and it takes no privilege to see that.

@@ -6,7 +6,7 @@ use postgres_protocol::escape::escape_literal;
 use serde::Deserialize;
 
 use super::data_type::Types;
-use super::query::{column_names, records};
+use super::query::{column_names, open_snapshot, records};
 use super::relation::{Column, Relation};
 use crate::Error;
 use crate::connect::Connection;
@@ -52,6 +52,14 @@ impl Relations {
     }
 
     /// Reads them with the rights of `role`, which is quoted where SQL needs it.
+    pub async fn read_as(server: &Server, role: &str) -> Result<Relations, Error> {
+        let mut connection = open_snapshot(server).await?;
+        let relations = Relations::read(&mut connection, server, role).await?;
+        connection.close();
+        Ok(relations)
+    }
+
+    /// Does the same within a snapshot that is already open.
     pub(super) async fn read(
         connection: &mut Connection,
         server: &Server,

@@ -2,14 +2,7 @@
 
 use crate::Error;
 use crate::connect::Connection;
-
-/// This SQL gives the first 64 bits of the SHA-256 of the row `r` as text.
-///
-/// Unlike `hashtext`, [`sha256`] is the same on every version and architecture.
-///
-/// [`sha256`]: https://www.postgresql.org/docs/current/functions-binarystring.html
-const ROW_HASH: &str =
-    "('x' || left(encode(sha256(textsend(ROW(r.*)::text)), 'hex'), 16))::bit(64)::bigint";
+use crate::diff::Hashing;
 
 /// The same rows have the same fingerprint, in whatever order they are read.
 #[derive(Debug, PartialEq, Eq)]
@@ -27,7 +20,8 @@ pub async fn fingerprint(
     connection: &mut Connection,
     rows_query: &str,
 ) -> Result<Fingerprint, Error> {
-    let sql = format!("SELECT count(*), coalesce(sum({ROW_HASH}), 0) FROM ({rows_query}) r");
+    let row_hash = Hashing::Portable.of("r.*");
+    let sql = format!("SELECT count(*), coalesce(sum({row_hash}), 0) FROM ({rows_query}) r");
     let row = connection.query_one(&sql).await?;
     Ok(Fingerprint {
         rows: row.get(0)?,

@@ -1,0 +1,257 @@
+//! Takes tables through the steps of a comparison: pieces, sums, rows, and rounds.
+//!
+//! Many pieces are under way at once, on one thread. One that waits for the subscriber holds no
+//! session, so the wait overlaps the reading of others.
+
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::Semaphore;
+
+use super::buckets::{BATCH_ROWS, Buckets};
+use super::examples::read_examples;
+use super::pieces::{self, Piece};
+use super::position::{NotPassed, Position};
+use super::reads::{read_round, read_sums, scopes_of};
+use super::results::TableResult;
+use super::sessions::{SessionPair, Sessions};
+use super::side::Both;
+use super::suspects::{Difference, Suspects};
+use super::table::{Scope, TablePair};
+use crate::Error;
+use crate::model::{DifferenceKind, ServerRole};
+
+const TABLES_AT_ONCE: usize = 256;
+const PIECES_AT_ONCE: usize = 256;
+const ROWS_IN_MEMORY: u64 = 2 * BATCH_ROWS;
+/// A table can grow between its sums and its rows, so a batch has this much room to spare.
+const SPARE_ROWS: u64 = 5000;
+/// Each set of buckets costs a scan of its piece. Only a large table that cannot be cut, and that
+/// differs in millions of rows, has more sets than this.
+const MOST_SCANS_OF_A_PIECE: u32 = 500;
+/// A row is undecided once it has kept changing for this many waits, and for this long.
+const WAITS: u32 = 3;
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// One table that is to be compared.
+pub struct Job {
+    pub table: TablePair,
+    /// This is set if the subscriber has no rows to compare, and all count as this kind.
+    pub all_rows_are: Option<DifferenceKind>,
+    pub result: RefCell<TableResult>,
+}
+
+impl Job {
+    pub fn new(table: TablePair, notes: Vec<String>) -> Job {
+        Job {
+            result: RefCell::new(TableResult::new(&table.name, notes)),
+            table,
+            all_rows_are: None,
+        }
+    }
+}
+
+pub struct Comparer<'s> {
+    pub sessions: Sessions<'s>,
+    pub position: Position,
+    shows_values: bool,
+    pub bytes_read: Cell<u64>,
+    pieces: Semaphore,
+    rows_in_memory: Semaphore,
+}
+
+impl<'s> Comparer<'s> {
+    pub fn new(sessions: Sessions<'s>, position: Position, shows_values: bool) -> Comparer<'s> {
+        Comparer {
+            sessions,
+            position,
+            shows_values,
+            bytes_read: Cell::new(0),
+            pieces: Semaphore::new(PIECES_AT_ONCE),
+            rows_in_memory: Semaphore::new(ROWS_IN_MEMORY as usize),
+        }
+    }
+
+    /// An error that concerns one table goes into its result. One that is returned ends them all.
+    pub async fn compare(&self, jobs: &[Job]) -> Result<(), Error> {
+        // Small tables go first, because a busy one needs several waits.
+        let mut in_order: Vec<&Job> = jobs.iter().collect();
+        in_order.sort_by_key(|job| job.table.bytes);
+        let each = stream::iter(in_order).map(Ok);
+        each.try_for_each_concurrent(TABLES_AT_ONCE, async |job| {
+            let outcome = match job.all_rows_are {
+                Some(kind) => self.count_table(job, kind).await,
+                None => self.compare_table(job).await,
+            };
+            self.keep_refusal(job, outcome)?;
+            let mut result = job.result.borrow_mut();
+            result.has_ended = true;
+            result.diff.complete =
+                result.failure.is_none() && job.all_rows_are != Some(DifferenceKind::Undecided);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Puts a refused query into the table's result, and returns any other error.
+    fn keep_refusal(&self, job: &Job, outcome: Result<(), Error>) -> Result<(), Error> {
+        match outcome {
+            Err(error) if error.leaves_session_ready() => {
+                job.result.borrow_mut().fail(error, self.shows_values);
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn count_table(&self, job: &Job, kind: DifferenceKind) -> Result<(), Error> {
+        let table = job.table.filtered(ServerRole::Publisher, &Scope::default());
+        let sql = format!("SELECT count(*) FROM {table}");
+        let count = async |pair: &mut SessionPair| pair.publisher.query_one(&sql).await;
+        let rows = self.sessions.scan(count).await?.get(0)?;
+        self.note_read(job.table.bytes);
+        let mut result = job.result.borrow_mut();
+        result.add_rows(Both {
+            publisher: rows,
+            subscriber: 0,
+        });
+        result.diff.counts.count(kind, rows);
+        Ok(())
+    }
+
+    async fn compare_table(&self, job: &Job) -> Result<(), Error> {
+        let pieces = pieces::cut(&job.table, &self.sessions).await?;
+        let each = stream::iter(&pieces).map(Ok);
+        each.try_for_each_concurrent(PIECES_AT_ONCE, async |piece| {
+            let _turn = self.pieces.acquire().await;
+            self.keep_refusal(job, self.compare_piece(job, piece).await)
+        })
+        .await
+    }
+
+    async fn compare_piece(&self, job: &Job, piece: &Piece) -> Result<(), Error> {
+        let table = &job.table;
+        let everything = Buckets::everything(piece.rows);
+        let after_step = || self.note_read(piece.bytes / piece.steps.len() as u64);
+        let first_read = async |pair: &mut SessionPair| {
+            if job.result.borrow().failure.is_some() {
+                return Ok(None);
+            }
+            let sums = read_sums(pair, table, &piece.steps, &everything, &after_step).await?;
+            Ok(Some(sums))
+        };
+        let Some(sums) = self.sessions.scan(first_read).await? else {
+            return Ok(());
+        };
+        job.result.borrow_mut().add_rows(Both {
+            publisher: sums.rows(ServerRole::Publisher),
+            subscriber: sums.rows(ServerRole::Subscriber),
+        });
+        let mut pending = sums.differing();
+        drop(sums);
+
+        for _ in 0..MOST_SCANS_OF_A_PIECE {
+            let Some(buckets) = pending.pop() else {
+                return Ok(());
+            };
+            if buckets.can_be_fetched() {
+                pending.extend(self.compare_rows(job, &piece.scope, buckets).await?);
+                continue;
+            }
+            let scope = std::slice::from_ref(&piece.scope);
+            let read = async |pair: &mut SessionPair| {
+                read_sums(pair, table, scope, &buckets, &|| ()).await
+            };
+            pending.extend(self.sessions.scan(read).await?.differing());
+        }
+        let mut result = job.result.borrow_mut();
+        for buckets in pending {
+            result.diff.counts.undecided += buckets.rows.div_ceil(2);
+            result.note("too many of its rows differ for all to be looked at one by one");
+        }
+        Ok(())
+    }
+
+    /// Settles the rows in `buckets`. It hands those back if they have outgrown a batch.
+    async fn compare_rows(
+        &self,
+        job: &Job,
+        piece: &Scope,
+        mut buckets: Buckets,
+    ) -> Result<Option<Buckets>, Error> {
+        let room = (buckets.rows.min(BATCH_ROWS) + SPARE_ROWS) as usize;
+        let mut memory = self.rows_in_memory.acquire_many(room as u32).await.ok();
+        let mut suspects = Suspects::with_room_for(room);
+        let scopes = [piece.in_buckets(&buckets)];
+        let read = async |pair: &mut SessionPair| {
+            read_round(pair, &job.table, &scopes, &mut suspects).await
+        };
+        self.sessions.scan(read).await?;
+        if suspects.turned_away() > 0 {
+            buckets.rows = room as u64 + suspects.turned_away();
+            return Ok(Some(buckets));
+        }
+        let has_waited = false;
+        suspects.end_round(has_waited);
+        if let Some(memory) = &mut memory {
+            drop(memory.split(room - suspects.count()));
+        }
+        self.settle(job, piece, suspects).await?;
+        Ok(None)
+    }
+
+    /// Reads `suspects` round after round, until each is settled or we give up on it.
+    async fn settle(&self, job: &Job, piece: &Scope, mut suspects: Suspects) -> Result<(), Error> {
+        let table = &job.table;
+        let began = Instant::now();
+        let is_followed = matches!(self.position, Position::Followed(_));
+        let mut waits = 0;
+        let reason = loop {
+            if suspects.count() == 0 {
+                return Ok(());
+            }
+            if waits >= WAITS && (began.elapsed() >= PATIENCE || !is_followed) {
+                break "some rows kept changing faster than the subscriber followed".to_owned();
+            }
+            let losses = self.sessions.losses();
+            if let Err(NotPassed(reason)) = self.position.wait(&self.sessions).await? {
+                break reason;
+            }
+            waits += 1;
+            let scopes = scopes_of(table, piece, suspects.rows());
+            let read = async |pair: &mut SessionPair| {
+                read_round(pair, table, &scopes, &mut suspects).await
+            };
+            self.sessions.query(read).await?;
+            let differences = suspects.end_round(self.sessions.losses() == losses);
+            self.record(job, piece, &differences).await?;
+        };
+        job.result.borrow_mut().note(&reason);
+        self.record(job, piece, &suspects.give_up()).await
+    }
+
+    async fn record(
+        &self,
+        job: &Job,
+        piece: &Scope,
+        differences: &[Difference],
+    ) -> Result<(), Error> {
+        let wanted = job.result.borrow_mut().count(differences);
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let rows = wanted.iter().map(|row| (row.id, row.key.as_deref()));
+        let scopes = scopes_of(&job.table, piece, rows);
+        let read = async |pair: &mut SessionPair| {
+            read_examples(pair, &job.table, &scopes, &wanted, self.shows_values).await
+        };
+        let examples = self.sessions.query(read).await?;
+        job.result.borrow_mut().add_examples(examples);
+        Ok(())
+    }
+
+    fn note_read(&self, bytes: u64) {
+        self.bytes_read.update(|read| read.saturating_add(bytes));
+    }
+}

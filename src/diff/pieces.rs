@@ -1,0 +1,128 @@
+//! Cuts a table into pieces, each of which is read under snapshots of its own.
+
+use postgres_protocol::escape::escape_literal;
+
+use super::sessions::{SessionPair, Sessions};
+use super::table::{Scope, TablePair};
+use crate::Error;
+
+/// A server reads a piece of this size in a fraction of a second.
+const PIECE_BYTES: u64 = 32 << 20;
+/// A larger table gets larger pieces.
+const MOST_PIECES: u64 = 4096;
+const SAMPLED_PAGES_PER_PIECE: u64 = 8;
+/// A table that cannot be cut is read this many pages at a time, so that progress can be shown.
+const STEP_PAGES: u64 = 32_768;
+/// This is a guess, which only decides how many buckets a piece starts with.
+const ROW_BYTES: u64 = 100;
+
+pub struct Piece {
+    pub scope: Scope,
+    /// These make up `scope`. Its first reading goes through them under one snapshot.
+    pub steps: Vec<Scope>,
+    pub bytes: u64,
+    /// This is a guess at the rows of both servers together.
+    pub rows: u64,
+}
+
+pub async fn cut(table: &TablePair, sessions: &Sessions<'_>) -> Result<Vec<Piece>, Error> {
+    let wanted = table.bytes.div_ceil(PIECE_BYTES).min(MOST_PIECES);
+    let Some((column, shared_type)) = table.range_column().filter(|_| wanted > 1) else {
+        return Ok(vec![whole(table)]);
+    };
+    let sampled_pages = wanted * SAMPLED_PAGES_PER_PIECE;
+    let percent = (100.0 * sampled_pages as f64 / table.pages.max(1) as f64).min(100.0);
+    let sql = format!(
+        "SELECT DISTINCT unnest(percentile_disc(
+                ARRAY(SELECT walsoak_step / {wanted}::float8 FROM generate_series(1, {wanted} - 1) walsoak_step))
+            WITHIN GROUP (ORDER BY {column}))
+        FROM {} TABLESAMPLE SYSTEM ({percent}) ORDER BY 1",
+        table.sources.publisher.from
+    );
+    let sample = async |pair: &mut SessionPair| pair.publisher.query_column::<String>(&sql).await;
+    let mut bounds = Vec::new();
+    for value in sessions.scan(sample).await? {
+        bounds.push(format!("{}::{}", escape_literal(&value), shared_type.sql()));
+    }
+    if bounds.is_empty() {
+        return Ok(vec![whole(table)]);
+    }
+
+    let ranges = ranges(column, &bounds);
+    let count = ranges.len() as u64;
+    let mut pieces = Vec::new();
+    for range in ranges {
+        let scope = Scope::default().and(range);
+        pieces.push(Piece {
+            steps: vec![scope.clone()],
+            scope,
+            bytes: table.bytes / count,
+            rows: guess_rows(table.pages) / count,
+        });
+    }
+    Ok(pieces)
+}
+
+fn whole(table: &TablePair) -> Piece {
+    let mut steps = vec![Scope::default()];
+    if table.pages_of_largest_partition > STEP_PAGES {
+        let starts = (STEP_PAGES..table.pages_of_largest_partition).step_by(STEP_PAGES as usize);
+        let bounds: Vec<String> = starts.map(|page| format!("'({page},0)'::tid")).collect();
+        let ranges = between("ctid", &bounds).into_iter();
+        steps = ranges.map(|range| Scope::default().and(range)).collect();
+    }
+    Piece {
+        scope: Scope::default(),
+        steps,
+        bytes: table.bytes,
+        rows: guess_rows(table.pages),
+    }
+}
+
+fn guess_rows(pages: u64) -> u64 {
+    pages.saturating_mul(2 * 8192 / ROW_BYTES)
+}
+
+/// Returns conditions of which each row meets exactly one, even if its `column` is NULL.
+fn ranges(column: &str, bounds: &[String]) -> Vec<String> {
+    let mut ranges = between(column, bounds);
+    ranges[0] += &format!(" OR {column} IS NULL");
+    ranges
+}
+
+/// Returns a condition for what is below, between and above `bounds`, of which there must be some.
+fn between(column: &str, bounds: &[String]) -> Vec<String> {
+    let mut ranges = Vec::new();
+    let mut lower = String::new();
+    for bound in bounds {
+        ranges.push(format!("{lower}{column} < {bound}"));
+        lower = format!("{column} >= {bound} AND ");
+    }
+    ranges.push(lower.trim_end_matches(" AND ").to_owned());
+    ranges
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_leave_no_value_out() {
+        assert_eq!(
+            ranges("k", &["3".into(), "8".into()]),
+            ["k < 3 OR k IS NULL", "k >= 3 AND k < 8", "k >= 8"]
+        );
+    }
+
+    #[test]
+    fn a_table_that_cannot_be_cut_is_read_in_steps_that_have_no_upper_end() {
+        let table = TablePair {
+            pages_of_largest_partition: 2 * STEP_PAGES + 1,
+            ..TablePair::default()
+        };
+        let steps = whole(&table).steps;
+        let last = table.filtered(crate::model::ServerRole::Publisher, &steps[2]);
+        assert_eq!(steps.len(), 3);
+        assert_eq!(last, " WHERE true AND (ctid >= '(65536,0)'::tid)");
+    }
+}

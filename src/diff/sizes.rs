@@ -1,0 +1,35 @@
+//! Reads how large the publisher's tables are, which decides their pieces and the time left.
+
+use postgres_protocol::escape::escape_literal;
+
+use super::comparer::Job;
+use crate::Error;
+use crate::server::Server;
+use crate::server::catalog::ask_each;
+
+/// A table that is locked keeps a size of 0, and so is read in one piece.
+pub async fn read_sizes(publisher: &Server, jobs: &mut [Job]) -> Result<(), Error> {
+    let mut queries = Vec::new();
+    for job in &*jobs {
+        let from = &job.table.sources.publisher.from;
+        let table = escape_literal(from.trim_start_matches("ONLY "));
+        queries.push(format!(
+            "SELECT concat_ws(' ', sum(pg_table_size(part)), sum(pages), max(pages))
+            FROM (SELECT {table}::regclass UNION SELECT relid FROM pg_partition_tree({table}))
+                    parts (part),
+                LATERAL (SELECT pg_relation_size(part) / current_setting('block_size')::int)
+                    heap (pages)"
+        ));
+    }
+    let answers = ask_each(publisher, &queries).await?;
+    for (job, answer) in jobs.iter_mut().zip(answers) {
+        let answer = answer.unwrap_or_default();
+        let mut numbers = answer.split(' ');
+        let mut next = || numbers.next().and_then(|number| number.parse::<u64>().ok());
+        job.table.bytes = next().unwrap_or(0);
+        job.table.pages = next().unwrap_or(0);
+        // A page's number has 32 bits.
+        job.table.pages_of_largest_partition = next().unwrap_or(0).min(u32::MAX.into());
+    }
+    Ok(())
+}

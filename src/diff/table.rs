@@ -1,0 +1,251 @@
+//! One table on both servers, and the SQL that reads it.
+//!
+//! Every query knows a row by its `id`, the hash of its key, and compares its `hash`, which covers
+//! all the columns that are sent. Where there is no key, the two are the same.
+
+use postgres_protocol::escape::escape_literal;
+
+use super::buckets::Buckets;
+use super::column::{ComparedColumn, SharedType};
+use super::dialect::{Dialect, Hashing};
+use super::side::Both;
+use crate::model::ServerRole;
+
+/// A longer key is not kept in memory, and so its row is found by a scan.
+const LONGEST_KEPT_KEY_BYTES: usize = 120;
+/// An example shows this many characters of a value.
+const SHOWN_CHARACTERS: usize = 200;
+
+#[derive(Debug, Clone, Default)]
+pub struct Source {
+    /// This is what follows FROM.
+    pub from: String,
+    pub row_filter: Option<String>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct TablePair {
+    pub name: String,
+    pub sources: Both<Source>,
+    pub columns: Vec<ComparedColumn>,
+    /// These are the key's places in `columns`. There are none if the table has no key.
+    pub key: Vec<usize>,
+    /// Whether both servers have a B-tree index that begins with the key's first column.
+    pub is_indexed: bool,
+    /// This is the publisher's size, with TOAST.
+    pub bytes: u64,
+    /// These are the pages of the publisher's heap, and of its largest partition.
+    pub pages: u64,
+    pub pages_of_largest_partition: u64,
+    pub dialect: Dialect,
+}
+
+/// Says which of a table's rows a query reads.
+#[derive(Debug, Clone, Default)]
+pub struct Scope {
+    /// These conditions are on the table's own columns, so that an index can serve them.
+    conditions: Vec<String>,
+    /// This one is on `id`.
+    id_condition: Option<String>,
+}
+
+impl Scope {
+    pub fn and(&self, condition: String) -> Scope {
+        let mut scope = self.clone();
+        scope.conditions.push(condition);
+        scope
+    }
+
+    pub fn in_buckets(&self, buckets: &Buckets) -> Scope {
+        if buckets.is_everything() {
+            return self.clone();
+        }
+        self.with_any(&format!("id & {}", buckets.mask()), &buckets.numbers)
+    }
+
+    pub fn with_ids(&self, ids: &[i64]) -> Scope {
+        self.with_any("id", ids)
+    }
+
+    /// From version 14 on, the server makes a hash table of such a list.
+    fn with_any(&self, expression: &str, values: &[i64]) -> Scope {
+        let values: Vec<String> = values.iter().map(i64::to_string).collect();
+        let list = values.join(",");
+        Scope {
+            conditions: self.conditions.clone(),
+            id_condition: Some(format!("({expression}) = ANY ('{{{list}}}'::int8[])")),
+        }
+    }
+}
+
+impl TablePair {
+    /// Describes a table of walsoak's own, whose first column is an integer key.
+    pub fn alike(name: String, sources: Both<Source>, columns: &[String]) -> TablePair {
+        let mut table = TablePair {
+            name,
+            sources,
+            key: vec![0],
+            is_indexed: true,
+            ..TablePair::default()
+        };
+        for (place, column) in columns.iter().enumerate() {
+            let shared_type = (place == 0).then_some(SharedType::Integer);
+            table
+                .columns
+                .push(ComparedColumn::alike(column, shared_type));
+        }
+        table
+    }
+
+    pub fn key_columns(&self) -> impl Iterator<Item = &ComparedColumn> {
+        self.key.iter().map(|place| &self.columns[*place])
+    }
+
+    /// Returns the column by whose ranges the table can be read a piece at a time, and its type.
+    pub fn range_column(&self) -> Option<(&str, &SharedType)> {
+        let first = self.key_columns().next()?;
+        let shared_type = first.shared_type.as_ref()?;
+        if !self.is_indexed || !shared_type.suits_ranges() {
+            return None;
+        }
+        Some((&first.shown.publisher, shared_type))
+    }
+
+    /// Returns the scope of the rows with `keys`, which are as [`TablePair::rows_sql`] gives them.
+    pub fn with_keys(&self, keys: &[&str]) -> Scope {
+        let mut names = Vec::new();
+        let mut values = Vec::new();
+        for (place, column) in self.key_columns().enumerate() {
+            if let Some(shared_type) = &column.shared_type {
+                names.push(column.shown.publisher.as_str());
+                let sql_type = shared_type.sql();
+                values.push(format!("(walsoak_key::text[])[{}]::{sql_type}", place + 1));
+            }
+        }
+        let keys: Vec<String> = keys.iter().map(|key| escape_literal(key)).collect();
+        Scope::default().and(format!(
+            "({}) IN (SELECT {} FROM unnest(ARRAY[{}]) walsoak_key)",
+            names.join(", "),
+            values.join(", "),
+            keys.join(",")
+        ))
+    }
+
+    /// Each row of the result has a bucket's number, its rows and the sum of their hashes.
+    pub fn sums_sql(&self, side: ServerRole, scope: &Scope, mask: i64) -> String {
+        let rows = self.rows_from(side, scope, "");
+        format!("SELECT id & {mask}, count(*), sum(hash) FROM {rows} GROUP BY 1")
+    }
+
+    /// Each row of the result has an `id`, a `hash`, an `xmin` and, where it is of use, a key.
+    pub fn rows_sql(&self, side: ServerRole, scope: &Scope) -> String {
+        let more = format!(", xmin AS version, {} AS key", self.key_text());
+        let rows = self.rows_from(side, scope, &more);
+        format!("SELECT id, hash, version, key FROM {rows}")
+    }
+
+    /// Each row of the result has an `id` and a `ctid`, and then two JSON arrays: a hash
+    /// of each column, and each column as a literal. Only keys have one, unless `shows_values`.
+    pub fn details_sql(&self, side: ServerRole, scope: &Scope, shows_values: bool) -> String {
+        let mut hashes = Vec::new();
+        let mut literals = Vec::new();
+        for (place, column) in self.columns.iter().enumerate() {
+            hashes.push(self.dialect.hashing.of(&column.compared[side]));
+            let value = &column.shown[side];
+            literals.push(if !shows_values && !self.key.contains(&place) {
+                "NULL".into()
+            } else if column.shared_type == Some(SharedType::Integer) {
+                format!("coalesce({value}::text, 'NULL')")
+            } else {
+                format!("left(quote_nullable({value}::text), {SHOWN_CHARACTERS})")
+            });
+        }
+        let more = format!(
+            ", ctid AS place, ARRAY[{}]::int8[] AS hashes, ARRAY[{}]::text[] AS literals",
+            hashes.join(", "),
+            literals.join(", ")
+        );
+        let rows = self.rows_from(side, scope, &more);
+        format!("SELECT DISTINCT ON (id) id, place, to_json(hashes), to_json(literals) FROM {rows}")
+    }
+
+    /// Returns the table with its row filter, as it follows FROM.
+    pub fn filtered(&self, side: ServerRole, scope: &Scope) -> String {
+        let source = &self.sources[side];
+        let mut sql = format!("{} WHERE true", source.from);
+        for condition in source.row_filter.iter().chain(&scope.conditions) {
+            sql += &format!(" AND ({condition})");
+        }
+        sql
+    }
+
+    /// Returns what follows FROM in a query on `id`, `hash` and the columns in `more`.
+    fn rows_from(&self, side: ServerRole, scope: &Scope, more: &str) -> String {
+        let table = self.filtered(side, scope);
+        let hash = self.hash_of(self.columns.iter(), side);
+        let mut sql = if self.key.is_empty() {
+            // Without OFFSET, the server would hash a row again wherever the hash is named.
+            format!(
+                "(SELECT *, hash AS id FROM (SELECT {hash} AS hash{more} FROM {table} OFFSET 0) hashed) r"
+            )
+        } else {
+            let id = self.id_sql(side);
+            format!("(SELECT {id} AS id, {hash} AS hash{more} FROM {table}) r")
+        };
+        if let Some(condition) = &scope.id_condition {
+            sql += &format!(" WHERE {condition}");
+        }
+        sql
+    }
+
+    fn hash_of<'c>(
+        &self,
+        columns: impl Iterator<Item = &'c ComparedColumn>,
+        side: ServerRole,
+    ) -> String {
+        let values: Vec<&str> = columns.map(|column| &*column.compared[side]).collect();
+        self.dialect.hashing.of(&values.join(", "))
+    }
+
+    /// Every row of a scan gets an `id`, so the usual keys are hashed without being printed.
+    fn id_sql(&self, side: ServerRole) -> String {
+        let mut hashes = Vec::new();
+        for (place, column) in self.key_columns().enumerate() {
+            let value = &column.compared[side];
+            let hash = match (self.dialect.hashing, &column.shared_type) {
+                // This function folds its argument into 32 bits, but takes all of its seed.
+                (Hashing::Native, Some(SharedType::Integer)) => {
+                    let seed = (place as i64 + 1) << 56;
+                    format!("hashint8extended({value}, {value}::int8 # {seed})")
+                }
+                (Hashing::Native, Some(SharedType::Uuid)) => {
+                    format!("uuid_hash_extended({value}, {place})")
+                }
+                _ => self.dialect.hashing.of(&format!("{place}, {value}")),
+            };
+            // A subscriber's table need not forbid NULL.
+            hashes.push(format!("coalesce({hash}, {place})"));
+        }
+        format!("({})", hashes.join(" # "))
+    }
+
+    /// The key is an array of text. It is NULL unless both servers can find the row by it.
+    fn key_text(&self) -> String {
+        let mut columns = self.key_columns();
+        if !self.is_indexed || columns.any(|column| column.shared_type.is_none()) {
+            return "NULL".into();
+        }
+        let values: Vec<String> = self
+            .key_columns()
+            .map(|column| format!("{}::text COLLATE \"C\"", column.shown.publisher))
+            .collect();
+        let values = values.join(", ");
+        let key = format!("ARRAY[{values}]::text");
+        let mut condition =
+            format!("num_nulls({values}) = 0 AND octet_length({key}) <= {LONGEST_KEPT_KEY_BYTES}");
+        if !self.dialect.is_all_utf8 {
+            condition += &format!(" AND {key} ~ '^[ -~]*$'");
+        }
+        format!("CASE WHEN {condition} THEN {key} END")
+    }
+}
