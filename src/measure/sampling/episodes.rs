@@ -1,5 +1,8 @@
 //! Gathers samples into episodes of lag, and keeps the worst of those.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use super::Sample;
 use super::activity::Observation;
 use crate::Lsn;
@@ -61,8 +64,9 @@ struct OpenEpisode {
     longest_lagging_seconds: f64,
     /// The commit that was being applied at the last sample.
     in_progress: Option<Work>,
-    /// The largest that ever was. A commit is counted as done only some time after it is.
-    largest_in_progress: Work,
+    /// For the table of each spell, this has the most changes of any commit that was being applied.
+    /// A commit is counted as done only some time after it is.
+    most_in_progress: HashMap<Arc<str>, RowCounts>,
 }
 
 pub struct Episodes {
@@ -151,7 +155,7 @@ impl Episodes {
             let done = traffic.done.get(table).copied();
             let seen = done
                 .into_iter()
-                .chain(open.largest_in_progress.changes_of(table));
+                .chain(open.most_in_progress.get(table).copied());
             if let Some(counts) = seen.max_by_key(RowCounts::rows) {
                 episode.changes.insert(table.into(), counts);
             }
@@ -181,7 +185,7 @@ impl OpenEpisode {
             lagging_from_seconds: from_seconds,
             longest_lagging_seconds: 0.0,
             in_progress: None,
-            largest_in_progress: Work::default(),
+            most_in_progress: HashMap::new(),
         }
     }
 
@@ -274,10 +278,17 @@ impl OpenEpisode {
         episode.largest = traffic.largest.as_ref().map(Into::into);
         let worker = sample.apply_worker().filter(|worker| worker.is_at_work());
         self.in_progress = worker.and_then(|worker| sample.work_of(worker)).cloned();
-        if let Some(work) = &self.in_progress
-            && work.rows > self.largest_in_progress.rows
-        {
-            self.largest_in_progress = work.clone();
+        for (table, counts) in self.in_progress.iter().flat_map(|work| &work.tables) {
+            let most = self.most_in_progress.entry(table.clone()).or_default();
+            if counts.rows() > most.rows() {
+                *most = *counts;
+            }
         }
+        let spells = &episode.spells;
+        self.most_in_progress.retain(|table, _| {
+            spells
+                .iter()
+                .any(|spell| spell.table.as_deref() == Some(&**table))
+        });
     }
 }

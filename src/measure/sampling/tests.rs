@@ -177,10 +177,10 @@ fn a_small_lag_is_an_episode_only_if_it_lasts_and_a_jump_was_there_before() {
 #[test]
 fn a_commit_that_has_just_been_applied_still_counts_among_the_changes() {
     let mut run = Recorder::new();
-    let mut sample = sample_of(vec![worker(None, &[table("t")])]);
-    for rows in [50_000, 1] {
-        sample.next_commits = vec![(Lsn(9), work(&[("t", rows, 0)]))];
-        run.record(sample.clone(), 1, 1.0);
+    for (name, rows) in [("larger", 90_000), ("t", 50_000), ("t", 1)] {
+        let mut sample = sample_of(vec![worker(None, &[table(name)])]);
+        sample.next_commits = vec![(Lsn(9), work(&[(name, rows, 0)]))];
+        run.record(sample, 1, 1.0);
     }
     assert_eq!(run.episodes()[0].changes["t"].inserts, 50_000);
 }
