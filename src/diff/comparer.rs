@@ -87,8 +87,8 @@ impl<'s> Comparer<'s> {
             self.keep_refusal(job, outcome)?;
             let mut result = job.result.borrow_mut();
             result.has_ended = true;
-            result.diff.complete =
-                result.failure.is_none() && job.all_rows_are != Some(DifferenceKind::Undecided);
+            // A table that could not be compared is no pass, even if it has no row.
+            result.diff.complete = result.failure.is_none() && job.all_rows_are.is_none();
             Ok(())
         })
         .await

@@ -17,6 +17,7 @@ mod chaos;
 mod compose;
 mod dashboard;
 mod diagnosis;
+mod diff;
 mod episodes;
 mod experiment;
 mod guards;
