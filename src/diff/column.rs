@@ -4,6 +4,7 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::dialect::Dialect;
 use super::side::Both;
+use crate::model::ServerRole;
 use crate::server::catalog::{Column, DataType, TypeKind};
 
 const INTEGERS: [&str; 3] = ["int2", "int4", "int8"];
@@ -45,6 +46,7 @@ pub struct ComparedColumn {
 pub enum SharedType {
     Integer,
     Uuid,
+    Text,
     /// This is any other built-in type, by its name in `pg_type`.
     Named(String),
 }
@@ -54,6 +56,7 @@ impl SharedType {
         match self {
             SharedType::Integer => "int8".into(),
             SharedType::Uuid => "uuid".into(),
+            SharedType::Text => "text".into(),
             SharedType::Named(name) => format!("pg_catalog.{}", escape_identifier(name)),
         }
     }
@@ -62,13 +65,30 @@ impl SharedType {
     pub fn suits_ranges(&self) -> bool {
         match self {
             SharedType::Integer => true,
-            SharedType::Uuid => false,
+            SharedType::Uuid | SharedType::Text => false,
             SharedType::Named(name) => ["date", "timestamp", "timestamptz"].contains(&&**name),
         }
     }
 }
 
 impl ComparedColumn {
+    /// Returns SQL for a hash of the value that does not print it first, if its type has one that
+    /// tells all values apart. `place` makes it differ from another column's hash of the same value.
+    pub fn native_hash(&self, side: ServerRole, place: usize) -> Option<String> {
+        let value = &self.compared[side];
+        let hash = match self.shared_type.as_ref()? {
+            // This function folds its argument into 32 bits, but takes all of its seed.
+            SharedType::Integer => {
+                let seed = (place as i64 + 1) << 48;
+                format!("hashint8extended({value}, {value}::int8 # {seed})")
+            }
+            SharedType::Uuid => format!("uuid_hash_extended({value}, {place})"),
+            SharedType::Text => format!("hashtextextended({value} COLLATE \"C\", {place})"),
+            SharedType::Named(_) => return None,
+        };
+        Some(format!("coalesce({hash}, {place})"))
+    }
+
     /// Describes a column that has the same type on both servers. `name` must be quoted.
     pub fn alike(name: &str, shared_type: Option<SharedType>) -> ComparedColumn {
         ComparedColumn {
@@ -119,7 +139,7 @@ fn shared_type(from: &DataType, to: &DataType) -> Option<SharedType> {
         return Some(SharedType::Integer);
     }
     if are_both(&STRINGS) {
-        return Some(SharedType::Named("text".into()));
+        return Some(SharedType::Text);
     }
     if are_both(&["uuid"]) {
         return Some(SharedType::Uuid);

@@ -133,7 +133,7 @@ impl<'s> Comparer<'s> {
     async fn compare_piece(&self, job: &Job, piece: &Piece) -> Result<(), Error> {
         let table = &job.table;
         let everything = Buckets::everything(piece.rows);
-        let after_step = || self.note_read(piece.bytes / piece.steps.len() as u64);
+        let after_step = || self.note_read(piece.bytes.div_ceil(piece.steps.len() as u64));
         let first_read = async |pair: &mut SessionPair| {
             if job.result.borrow().failure.is_some() {
                 return Ok(None);

@@ -56,7 +56,7 @@ pub async fn cut(table: &TablePair, sessions: &Sessions<'_>) -> Result<Vec<Piece
         pieces.push(Piece {
             steps: vec![scope.clone()],
             scope,
-            bytes: table.bytes / count,
+            bytes: table.bytes.div_ceil(count),
             rows: guess_rows(table.pages) / count,
         });
     }

@@ -31,7 +31,7 @@ const SETTINGS: [(&str, &str); 17] = [
     ("enable_sort", "off"),
     ("enable_seqscan", "off"),
     ("enable_mergejoin", "off"),
-    ("work_mem", "32MB"),
+    ("work_mem", "16MB"),
 ];
 
 /// A lock, or a server that is out of reach, is tried for this long.

@@ -13,6 +13,8 @@ use crate::model::ServerRole;
 
 /// A longer key is not kept in memory, and so its row is found by a scan.
 const LONGEST_KEPT_KEY_BYTES: usize = 120;
+/// Each of these nests the expression one level deeper.
+const MOST_NATIVE_HASHES: usize = 100;
 /// An example shows this many characters of a value.
 const SHOWN_CHARACTERS: usize = 200;
 
@@ -189,7 +191,7 @@ impl TablePair {
                 "(SELECT *, hash AS id FROM (SELECT {hash} AS hash{more} FROM {table} OFFSET 0) hashed) r"
             )
         } else {
-            let id = self.id_sql(side);
+            let id = self.hash_of(self.key_columns(), side);
             format!("(SELECT {id} AS id, {hash} AS hash{more} FROM {table}) r")
         };
         if let Some(condition) = &scope.id_condition {
@@ -198,35 +200,31 @@ impl TablePair {
         sql
     }
 
+    /// Printing a value takes far longer than hashing it, so only those are printed that must be.
     fn hash_of<'c>(
         &self,
         columns: impl Iterator<Item = &'c ComparedColumn>,
         side: ServerRole,
     ) -> String {
-        let values: Vec<&str> = columns.map(|column| &*column.compared[side]).collect();
-        self.dialect.hashing.of(&values.join(", "))
-    }
-
-    /// Every row of a scan gets an `id`, so the usual keys are hashed without being printed.
-    fn id_sql(&self, side: ServerRole) -> String {
+        let hashing = self.dialect.hashing;
         let mut hashes = Vec::new();
-        for (place, column) in self.key_columns().enumerate() {
-            let value = &column.compared[side];
-            let hash = match (self.dialect.hashing, &column.shared_type) {
-                // This function folds its argument into 32 bits, but takes all of its seed.
-                (Hashing::Native, Some(SharedType::Integer)) => {
-                    let seed = (place as i64 + 1) << 56;
-                    format!("hashint8extended({value}, {value}::int8 # {seed})")
+        let mut printed = Vec::new();
+        for (place, column) in columns.enumerate() {
+            match column.native_hash(side, place) {
+                Some(hash) if hashing == Hashing::Native && place < MOST_NATIVE_HASHES => {
+                    hashes.push(hash)
                 }
-                (Hashing::Native, Some(SharedType::Uuid)) => {
-                    format!("uuid_hash_extended({value}, {place})")
-                }
-                _ => self.dialect.hashing.of(&format!("{place}, {value}")),
-            };
-            // A subscriber's table need not forbid NULL.
-            hashes.push(format!("coalesce({hash}, {place})"));
+                _ => printed.push(column.compared[side].as_str()),
+            }
         }
-        format!("({})", hashes.join(" # "))
+        if !printed.is_empty() || hashes.is_empty() {
+            hashes.push(hashing.of(&printed.join(", ")));
+        }
+        if hashes.len() == 1 {
+            return hashes.remove(0);
+        }
+        // Hashing once more keeps a sum from staying the same when two rows swap a value.
+        format!("hashint8extended(0, {})", hashes.join(" # "))
     }
 
     /// The key is an array of text. It is NULL unless both servers can find the row by it.

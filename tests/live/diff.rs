@@ -230,7 +230,8 @@ fn sessions_of_dba(server: &Server) -> String {
 
 #[test]
 fn large_tables_are_counted_exactly_however_they_are_cut_and_however_much_differs() {
-    // With that fill factor `wide` takes 70 MB, and so is read in three pieces.
+    // With that fill factor `wide` takes 70 MB, and so is read in three pieces. The keys of
+    // `filled` collide when their two halves are folded into one, as `hashint8` does.
     let pair = readable(
         "14",
         "18",
@@ -253,7 +254,7 @@ fn large_tables_are_counted_exactly_however_they_are_cut_and_however_much_differ
          INSERT INTO wide VALUES (NULL), (-1), (7);
          UPDATE named SET n = 0;
          INSERT INTO copies VALUES (1), (1);
-         INSERT INTO filled SELECT g << 32 | g FROM generate_series(1::bigint, 60000) g",
+         INSERT INTO filled SELECT (g << 32) | (g # (g % 9999)) FROM generate_series(1::bigint, 60000) g",
     );
     let found = diff(&pair, "--publication everything --jobs 1").exits(1);
     assert_counts(&found, "public.wide", [50, 3, 0, 0]);

@@ -92,7 +92,7 @@ fn add_slot(table: &mut TextTable, subject: &Subject<'_>) {
 fn add_subscription(table: &mut TextTable, subject: &Subject<'_>, subscriber: &SubscriberSection) {
     let report = subscriber.subscription.as_ref();
     let about = format!(
-        "PostgreSQL {} at {}, streaming {}, polled every {}",
+        "PostgreSQL {} at {}, streaming {}, polled as often as every {}",
         subscriber.server.version,
         subscriber.server.address,
         subscriber.streaming,
