@@ -15,8 +15,8 @@ pub const BATCH_ROWS: u64 = 50_000;
 const MOST_BITS_AT_ONCE: u32 = 16;
 /// Rows that share this many bits are duplicates, which take the memory of one.
 const MOST_BITS: u32 = 48;
-/// Sums are worth their transfer if each stands for about this many rows.
-const ROWS_PER_BUCKET: u64 = 128;
+/// A bucket has about this many rows. Fetching a row costs several times what a sum does.
+const ROWS_PER_BUCKET: u64 = 32;
 
 /// Some of the buckets that the lowest `bits` bits of `id` make.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -23,7 +23,8 @@ use crate::Error;
 use crate::model::{DifferenceKind, ServerRole};
 
 const TABLES_AT_ONCE: usize = 256;
-const PIECES_AT_ONCE: usize = 256;
+const PIECES_AT_ONCE: usize = 128;
+const SETS_AT_ONCE: usize = 8;
 const ROWS_IN_MEMORY: u64 = 2 * BATCH_ROWS;
 /// A table can grow between its sums and its rows, so a batch has this much room to spare.
 const SPARE_ROWS: u64 = 5000;
@@ -57,13 +58,18 @@ pub struct Comparer<'s> {
     pub position: Position,
     shows_values: bool,
     pub bytes_read: Cell<u64>,
+    has_seen_differing_sums: Cell<bool>,
     pieces: Semaphore,
+    /// First readings queue here, so that the pieces under way get their turns before new ones.
+    first_reads: Semaphore,
     rows_in_memory: Semaphore,
 }
 
 impl<'s> Comparer<'s> {
     pub fn new(sessions: Sessions<'s>, position: Position, shows_values: bool) -> Comparer<'s> {
         Comparer {
+            first_reads: Semaphore::new(sessions.pairs()),
+            has_seen_differing_sums: Cell::new(false),
             sessions,
             position,
             shows_values,
@@ -132,45 +138,65 @@ impl<'s> Comparer<'s> {
 
     async fn compare_piece(&self, job: &Job, piece: &Piece) -> Result<(), Error> {
         let table = &job.table;
-        let everything = Buckets::everything(piece.rows);
+
         let after_step = || self.note_read(piece.bytes.div_ceil(piece.steps.len() as u64));
         let first_read = async |pair: &mut SessionPair| {
             if job.result.borrow().failure.is_some() {
                 return Ok(None);
             }
+            let everything = piece.buckets(self.has_seen_differing_sums.get());
             let sums = read_sums(pair, table, &piece.steps, &everything, &after_step).await?;
             Ok(Some(sums))
         };
+        let turn = self.first_reads.acquire().await;
         let Some(sums) = self.sessions.scan(first_read).await? else {
             return Ok(());
         };
+        drop(turn);
         job.result.borrow_mut().add_rows(Both {
             publisher: sums.rows(ServerRole::Publisher),
             subscriber: sums.rows(ServerRole::Subscriber),
         });
-        let mut pending = sums.differing();
+        let differing = sums.differing();
         drop(sums);
+        if !differing.is_empty() {
+            self.has_seen_differing_sums.set(true);
+        }
+        let scans_left = Cell::new(MOST_SCANS_OF_A_PIECE);
+        self.look_into(job, &piece.scope, differing, &scans_left)
+            .await
+    }
 
-        for _ in 0..MOST_SCANS_OF_A_PIECE {
-            let Some(buckets) = pending.pop() else {
+    /// Narrows each of `sets` down until its rows can be fetched, and settles those.
+    async fn look_into(
+        &self,
+        job: &Job,
+        piece: &Scope,
+        sets: Vec<Buckets>,
+        scans_left: &Cell<u32>,
+    ) -> Result<(), Error> {
+        let each = stream::iter(sets).map(Ok);
+        each.try_for_each_concurrent(SETS_AT_ONCE, async |buckets| {
+            if scans_left.get() == 0 {
+                let mut result = job.result.borrow_mut();
+                result.diff.counts.undecided += buckets.rows.div_ceil(2);
+                result.note("too many of its rows differ for all to be looked at one by one");
                 return Ok(());
-            };
-            if buckets.can_be_fetched() {
-                pending.extend(self.compare_rows(job, &piece.scope, buckets).await?);
-                continue;
             }
-            let scope = std::slice::from_ref(&piece.scope);
-            let read = async |pair: &mut SessionPair| {
-                read_sums(pair, table, scope, &buckets, &|| ()).await
-            };
-            pending.extend(self.sessions.scan(read).await?.differing());
-        }
-        let mut result = job.result.borrow_mut();
-        for buckets in pending {
-            result.diff.counts.undecided += buckets.rows.div_ceil(2);
-            result.note("too many of its rows differ for all to be looked at one by one");
-        }
-        Ok(())
+            scans_left.update(|left| left - 1);
+            let mut rest = Vec::new();
+            if buckets.can_be_fetched() {
+                rest.extend(self.compare_rows(job, piece, buckets).await?);
+            } else {
+                let steps = std::slice::from_ref(piece);
+                let read = async |pair: &mut SessionPair| {
+                    read_sums(pair, &job.table, steps, &buckets, &|| ()).await
+                };
+                rest = self.sessions.scan(read).await?.differing();
+            }
+            Box::pin(self.look_into(job, piece, rest, scans_left)).await
+        })
+        .await
     }
 
     /// Settles the rows in `buckets`. It hands those back if they have outgrown a batch.
@@ -194,6 +220,12 @@ impl<'s> Comparer<'s> {
         }
         let has_waited = false;
         suspects.end_round(has_waited);
+        tracing::debug!(
+            table = job.table.name,
+            rows = buckets.rows,
+            left = suspects.count(),
+            "fetched rows"
+        );
         if let Some(memory) = &mut memory {
             drop(memory.split(room - suspects.count()));
         }
@@ -225,6 +257,13 @@ impl<'s> Comparer<'s> {
             };
             self.sessions.query(read).await?;
             let differences = suspects.end_round(self.sessions.losses() == losses);
+            tracing::debug!(
+                table = table.name,
+                waits,
+                differences = differences.len(),
+                left = suspects.count(),
+                "read rows again"
+            );
             self.record(job, piece, &differences).await?;
         };
         job.result.borrow_mut().note(&reason);

@@ -2,6 +2,7 @@
 
 use postgres_protocol::escape::escape_literal;
 
+use super::buckets::Buckets;
 use super::sessions::{SessionPair, Sessions};
 use super::table::{Scope, TablePair};
 use crate::Error;
@@ -18,11 +19,25 @@ const ROW_BYTES: u64 = 100;
 
 pub struct Piece {
     pub scope: Scope,
+    /// This is false if it is the whole table.
+    is_range: bool,
     /// These make up `scope`. Its first reading goes through them under one snapshot.
     pub steps: Vec<Scope>,
     pub bytes: u64,
-    /// This is a guess at the rows of both servers together.
-    pub rows: u64,
+    /// This is a guess at the rows of one server.
+    rows: u64,
+}
+
+impl Piece {
+    /// Returns the buckets for its first reading. Many small ones take a server longer to sum, and
+    /// pay only if some differ. So a range, which is quick to read again, can do with two.
+    pub fn buckets(&self, expects_differences: bool) -> Buckets {
+        Buckets::everything(match (expects_differences, self.is_range) {
+            (true, _) => self.rows,
+            (false, true) => 0,
+            (false, false) => self.rows / 8,
+        })
+    }
 }
 
 pub async fn cut(table: &TablePair, sessions: &Sessions<'_>) -> Result<Vec<Piece>, Error> {
@@ -56,6 +71,7 @@ pub async fn cut(table: &TablePair, sessions: &Sessions<'_>) -> Result<Vec<Piece
         pieces.push(Piece {
             steps: vec![scope.clone()],
             scope,
+            is_range: true,
             bytes: table.bytes.div_ceil(count),
             rows: guess_rows(table.pages) / count,
         });
@@ -73,6 +89,7 @@ fn whole(table: &TablePair) -> Piece {
     }
     Piece {
         scope: Scope::default(),
+        is_range: false,
         steps,
         bytes: table.bytes,
         rows: guess_rows(table.pages),
@@ -80,7 +97,7 @@ fn whole(table: &TablePair) -> Piece {
 }
 
 fn guess_rows(pages: u64) -> u64 {
-    pages.saturating_mul(2 * 8192 / ROW_BYTES)
+    pages.saturating_mul(8192 / ROW_BYTES)
 }
 
 /// Returns conditions of which each row meets exactly one, even if its `column` is NULL.

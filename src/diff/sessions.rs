@@ -44,7 +44,8 @@ pub struct Sessions<'s> {
     /// The subscriber's sessions can poll the workers of the subscription with this OID.
     subscription: Option<u32>,
     idle: RefCell<Vec<SessionPair>>,
-    pairs: Semaphore,
+    pairs: usize,
+    free: Semaphore,
     /// Scans queue here first, so that a short query never has more than one of them ahead of it.
     scans: Semaphore,
     losses: Cell<u64>,
@@ -61,7 +62,8 @@ impl<'s> Sessions<'s> {
             servers,
             subscription,
             idle: RefCell::default(),
-            pairs: Semaphore::new(pairs),
+            pairs,
+            free: Semaphore::new(pairs),
             scans: Semaphore::new(pairs),
             losses: Cell::new(0),
             longest_use: Cell::default(),
@@ -69,6 +71,10 @@ impl<'s> Sessions<'s> {
         let opened = futures::future::try_join_all((0..pairs).map(|_| sessions.connect())).await?;
         sessions.idle.replace(opened);
         Ok(sessions)
+    }
+
+    pub fn pairs(&self) -> usize {
+        self.pairs
     }
 
     /// Counts the connections that were lost. After a crash, a subscriber can have less than it
@@ -115,7 +121,7 @@ impl<'s> Sessions<'s> {
         &self,
         work: &mut impl AsyncFnMut(&mut SessionPair) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let _turn = self.pairs.acquire().await;
+        let _turn = self.free.acquire().await;
         let idle = self.idle.borrow_mut().pop();
         let mut pair = match idle {
             Some(pair) => pair,
