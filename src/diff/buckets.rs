@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::side::Both;
+use super::side::{Both, SIDES};
 use crate::model::ServerRole;
 
 /// This many rows, of both servers together, are fetched at once.
@@ -84,9 +84,14 @@ impl Sums {
         sum.hashes = sum.hashes.wrapping_add(hashes as u64);
     }
 
-    pub fn rows(&self, side: ServerRole) -> u64 {
-        let each = self.by_number.values().map(|sums| sums[side].rows);
-        each.fold(0, u64::saturating_add)
+    pub fn rows(&self) -> Both<u64> {
+        let mut rows: Both<u64> = Both::default();
+        for sums in self.by_number.values() {
+            for side in SIDES {
+                rows[side] = rows[side].saturating_add(sums[side].rows);
+            }
+        }
+        rows
     }
 
     /// Returns the buckets whose sums differ, in sets to be dealt with one at a time.
@@ -132,7 +137,6 @@ impl Sums {
 mod tests {
     use xxhash_rust::xxh3::xxh3_64;
 
-    use super::super::side::SIDES;
     use super::*;
 
     /// Narrows `rows` rows down, whose values on each side `value` gives. Returns the sets that

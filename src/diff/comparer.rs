@@ -137,34 +137,57 @@ impl<'s> Comparer<'s> {
     }
 
     async fn compare_piece(&self, job: &Job, piece: &Piece) -> Result<(), Error> {
-        let table = &job.table;
-
-        let after_step = || self.note_read(piece.bytes.div_ceil(piece.steps.len() as u64));
-        let first_read = async |pair: &mut SessionPair| {
-            if job.result.borrow().failure.is_some() {
-                return Ok(None);
-            }
-            let everything = piece.buckets(self.has_seen_differing_sums.get());
-            let sums = read_sums(pair, table, &piece.steps, &everything, &after_step).await?;
-            Ok(Some(sums))
-        };
-        let turn = self.first_reads.acquire().await;
-        let Some(sums) = self.sessions.scan(first_read).await? else {
+        let Some((rows, differing)) = self.read_first(job, piece).await? else {
             return Ok(());
         };
-        drop(turn);
-        job.result.borrow_mut().add_rows(Both {
-            publisher: sums.rows(ServerRole::Publisher),
-            subscriber: sums.rows(ServerRole::Subscriber),
-        });
-        let differing = sums.differing();
-        drop(sums);
-        if !differing.is_empty() {
-            self.has_seen_differing_sums.set(true);
-        }
+        job.result.borrow_mut().add_rows(rows);
         let scans_left = Cell::new(MOST_SCANS_OF_A_PIECE);
-        self.look_into(job, &piece.scope, differing, &scans_left)
-            .await
+        if differing.len() <= 1 || !piece.is_range {
+            return self
+                .look_into(job, &piece.scope, differing, &scans_left)
+                .await;
+        }
+        // Most of its rows differ. A set of buckets would take a scan of the whole piece, and a
+        // narrower range does not.
+        drop(differing);
+        let ranges = pieces::cut_into_batches(&job.table, piece, rows, &self.sessions).await?;
+        let each = stream::iter(ranges).map(Ok);
+        each.try_for_each_concurrent(SETS_AT_ONCE, async |(scope, buckets)| {
+            self.look_into(job, &scope, vec![buckets], &scans_left)
+                .await
+        })
+        .await
+    }
+
+    /// Returns the rows that each server has in `piece`, and the buckets that differ. It returns
+    /// nothing once the table has failed.
+    async fn read_first(
+        &self,
+        job: &Job,
+        piece: &Piece,
+    ) -> Result<Option<(Both<u64>, Vec<Buckets>)>, Error> {
+        let _turn = self.first_reads.acquire().await;
+        if job.result.borrow().failure.is_some() {
+            return Ok(None);
+        }
+        let read = async |expects_differences: bool, after_step: &dyn Fn()| {
+            let buckets = piece.buckets(expects_differences);
+            let work = async |pair: &mut SessionPair| {
+                read_sums(pair, &job.table, &piece.steps, &buckets, after_step).await
+            };
+            let sums = self.sessions.scan(work).await?;
+            Ok::<_, Error>((sums.rows(), sums.differing()))
+        };
+        let expects_differences = self.has_seen_differing_sums.get();
+        let note_step = || self.note_read(piece.bytes.div_ceil(piece.steps.len() as u64));
+        let (rows, differing) = read(expects_differences, &note_step).await?;
+        if !differing.is_empty() && !expects_differences {
+            self.has_seen_differing_sums.set(true);
+            if piece.is_range {
+                return Ok(Some(read(true, &|| ()).await?));
+            }
+        }
+        Ok(Some((rows, differing)))
     }
 
     /// Narrows each of `sets` down until its rows can be fetched, and settles those.

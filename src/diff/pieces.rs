@@ -2,15 +2,18 @@
 
 use postgres_protocol::escape::escape_literal;
 
-use super::buckets::Buckets;
+use super::buckets::{BATCH_ROWS, Buckets};
 use super::sessions::{SessionPair, Sessions};
+use super::side::Both;
 use super::table::{Scope, TablePair};
 use crate::Error;
+use crate::model::ServerRole;
 
 /// A server reads a piece of this size in a fraction of a second.
 const PIECE_BYTES: u64 = 32 << 20;
 /// A larger table gets larger pieces.
 const MOST_PIECES: u64 = 4096;
+const MOST_BATCHES: u64 = 256;
 const SAMPLED_PAGES_PER_PIECE: u64 = 8;
 /// A table that cannot be cut is read this many pages at a time, so that progress can be shown.
 const STEP_PAGES: u64 = 32_768;
@@ -20,7 +23,7 @@ const ROW_BYTES: u64 = 100;
 pub struct Piece {
     pub scope: Scope,
     /// This is false if it is the whole table.
-    is_range: bool,
+    pub is_range: bool,
     /// These make up `scope`. Its first reading goes through them under one snapshot.
     pub steps: Vec<Scope>,
     pub bytes: u64,
@@ -42,28 +45,20 @@ impl Piece {
 
 pub async fn cut(table: &TablePair, sessions: &Sessions<'_>) -> Result<Vec<Piece>, Error> {
     let wanted = table.bytes.div_ceil(PIECE_BYTES).min(MOST_PIECES);
-    let Some((column, shared_type)) = table.range_column().filter(|_| wanted > 1) else {
+    if wanted < 2 {
         return Ok(vec![whole(table)]);
-    };
+    }
     let sampled_pages = wanted * SAMPLED_PAGES_PER_PIECE;
     let percent = (100.0 * sampled_pages as f64 / table.pages.max(1) as f64).min(100.0);
-    let sql = format!(
-        "SELECT DISTINCT unnest(percentile_disc(
-                ARRAY(SELECT walsoak_step / {wanted}::float8 FROM generate_series(1, {wanted} - 1) walsoak_step))
-            WITHIN GROUP (ORDER BY {column}))
-        FROM {} TABLESAMPLE SYSTEM ({percent}) ORDER BY 1",
+    let sample = format!(
+        "{} TABLESAMPLE SYSTEM ({percent})",
         table.sources.publisher.from
     );
-    let sample = async |pair: &mut SessionPair| pair.publisher.query_column::<String>(&sql).await;
-    let mut bounds = Vec::new();
-    for value in sessions.scan(sample).await? {
-        bounds.push(format!("{}::{}", escape_literal(&value), shared_type.sql()));
-    }
-    if bounds.is_empty() {
+    let ranges = even_ranges(table, wanted, &sample, ServerRole::Publisher, sessions).await?;
+    if ranges.is_empty() {
         return Ok(vec![whole(table)]);
     }
 
-    let ranges = ranges(column, &bounds);
     let count = ranges.len() as u64;
     let mut pieces = Vec::new();
     for range in ranges {
@@ -77,6 +72,58 @@ pub async fn cut(table: &TablePair, sessions: &Sessions<'_>) -> Result<Vec<Piece
         });
     }
     Ok(pieces)
+}
+
+/// Cuts a range, in which the servers have `rows`, into ranges whose rows can be fetched at once.
+pub async fn cut_into_batches(
+    table: &TablePair,
+    piece: &Piece,
+    rows: Both<u64>,
+    sessions: &Sessions<'_>,
+) -> Result<Vec<(Scope, Buckets)>, Error> {
+    let mut side = ServerRole::Publisher;
+    if rows.subscriber > rows.publisher {
+        side = ServerRole::Subscriber;
+    }
+    let all_rows = rows.publisher.saturating_add(rows.subscriber);
+    let wanted = all_rows.div_ceil(BATCH_ROWS).min(MOST_BATCHES);
+    let from = table.filtered(side, &piece.scope);
+    let ranges = even_ranges(table, wanted, &from, side, sessions).await?;
+    if ranges.is_empty() {
+        return Ok(vec![(piece.scope.clone(), Buckets::everything(all_rows))]);
+    }
+    let buckets = Buckets::everything(all_rows / ranges.len() as u64);
+    let scopes = ranges.into_iter().map(|range| piece.scope.and(range));
+    Ok(scopes.map(|scope| (scope, buckets.clone())).collect())
+}
+
+/// Returns conditions on the table's key that share the rows of `from` out evenly, or none if it
+/// cannot. There are fewer than `wanted` if the key's first column has few values.
+async fn even_ranges(
+    table: &TablePair,
+    wanted: u64,
+    from: &str,
+    side: ServerRole,
+    sessions: &Sessions<'_>,
+) -> Result<Vec<String>, Error> {
+    let Some((column, shared_type)) = table.range_column() else {
+        return Ok(Vec::new());
+    };
+    let sql = format!(
+        "SELECT DISTINCT unnest(percentile_disc(
+                ARRAY(SELECT n / {wanted}::float8 FROM generate_series(1, {wanted} - 1) n))
+            WITHIN GROUP (ORDER BY {column}))
+        FROM {from} ORDER BY 1"
+    );
+    let read = async |pair: &mut SessionPair| pair[side].query_column::<String>(&sql).await;
+    let mut bounds = Vec::new();
+    for value in sessions.scan(read).await? {
+        bounds.push(format!("{}::{}", escape_literal(&value), shared_type.sql()));
+    }
+    if bounds.is_empty() {
+        return Ok(Vec::new());
+    }
+    Ok(ranges(column, &bounds))
 }
 
 fn whole(table: &TablePair) -> Piece {
@@ -138,7 +185,7 @@ mod tests {
             ..TablePair::default()
         };
         let steps = whole(&table).steps;
-        let last = table.filtered(crate::model::ServerRole::Publisher, &steps[2]);
+        let last = table.filtered(ServerRole::Publisher, &steps[2]);
         assert_eq!(steps.len(), 3);
         assert_eq!(last, " WHERE true AND (ctid >= '(65536,0)'::tid)");
     }

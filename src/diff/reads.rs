@@ -64,6 +64,7 @@ pub async fn read_round(
     suspects: &mut Suspects,
 ) -> Result<(), Error> {
     suspects.begin_round();
+    let wants_keys = suspects.admits_rows();
     for side in [ServerRole::Subscriber, ServerRole::Publisher] {
         for scope in scopes {
             let see = |row: Row| {
@@ -76,7 +77,7 @@ pub async fn read_round(
                 suspects.see(side, version);
                 Ok(())
             };
-            let sql = table.rows_sql(side, scope);
+            let sql = table.rows_sql(side, scope, wants_keys);
             pair[side].for_each_row(&sql, see).await?;
         }
     }

@@ -119,6 +119,10 @@ impl Suspects {
         self.by_id.len()
     }
 
+    pub fn admits_rows(&self) -> bool {
+        self.room > 0
+    }
+
     pub fn turned_away(&self) -> u64 {
         self.turned_away
     }

@@ -139,9 +139,14 @@ impl TablePair {
         format!("SELECT id & {mask}, count(*), sum(hash) FROM {rows} GROUP BY 1")
     }
 
-    /// Each row of the result has an `id`, a `hash`, an `xmin` and, where it is of use, a key.
-    pub fn rows_sql(&self, side: ServerRole, scope: &Scope) -> String {
-        let more = format!(", xmin AS version, {} AS key", self.key_text());
+    /// Each row of the result has an `id`, a `hash`, an `xmin` and, if it is wanted and of use, a key.
+    pub fn rows_sql(&self, side: ServerRole, scope: &Scope, wants_keys: bool) -> String {
+        let key = if wants_keys {
+            self.key_text()
+        } else {
+            "NULL".into()
+        };
+        let more = format!(", xmin AS version, {key} AS key");
         let rows = self.rows_from(side, scope, &more);
         format!("SELECT id, hash, version, key FROM {rows}")
     }

@@ -230,7 +230,7 @@ fn sessions_of_dba(server: &Server) -> String {
 
 #[test]
 fn large_tables_are_counted_exactly_however_they_are_cut_and_however_much_differs() {
-    // With that fill factor `wide` takes 70 MB, and so is read in three pieces. The keys of
+    // With that fill factor `wide` and `dense` are large enough to be read in ranges. The keys of
     // `filled` collide when their two halves are folded into one, as `hashint8` does.
     let pair = readable(
         "14",
@@ -241,24 +241,27 @@ fn large_tables_are_counted_exactly_however_they_are_cut_and_however_much_differ
          INSERT INTO named SELECT 'n' || g, g FROM generate_series(1, 60000) g;
          CREATE TABLE copies AS SELECT 1 AS n FROM generate_series(1, 60000);
          CREATE TABLE filled (id bigint PRIMARY KEY);
+         CREATE TABLE dense (id int PRIMARY KEY, n int) WITH (fillfactor = 10);
+         INSERT INTO dense SELECT g, g FROM generate_series(1, 100000) g;
          CREATE PUBLICATION everything FOR ALL TABLES",
     );
     diff(&pair, "--publication everything")
         .exits(0)
-        .says("equal: 170,000 rows in 4 tables");
+        .says("equal: 270,000 rows in 5 tables");
     pair.publisher.sql("CREATE TABLE absent AS VALUES (1), (2)");
     pair.subscriber.sql(
         "DELETE FROM wide WHERE id % 1000 = 0;
          ALTER TABLE wide DROP CONSTRAINT wide_pkey, ALTER id DROP NOT NULL;
          CREATE INDEX ON wide (id);
          INSERT INTO wide VALUES (NULL), (-1), (7);
-         UPDATE named SET n = 0;
+         UPDATE named SET n = 0; UPDATE dense SET n = 0;
          INSERT INTO copies VALUES (1), (1);
          INSERT INTO filled SELECT (g << 32) | (g # (g % 9999)) FROM generate_series(1::bigint, 60000) g",
     );
     let found = diff(&pair, "--publication everything --jobs 1").exits(1);
     assert_counts(&found, "public.wide", [50, 3, 0, 0]);
     assert_counts(&found, "public.named", [0, 0, 60_000, 0]);
+    assert_counts(&found, "public.dense", [0, 0, 100_000, 0]);
     assert_counts(&found, "public.copies", [0, 2, 0, 0]);
     assert_counts(&found, "public.filled", [0, 60_000, 0, 0]);
     assert_counts(&found, "public.absent", [2, 0, 0, 0]);
