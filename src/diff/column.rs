@@ -2,7 +2,7 @@
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
-use super::dialect::Dialect;
+use super::hashing::HashSettings;
 use super::side::Both;
 use crate::model::ServerRole;
 use crate::server::catalog::{Column, DataType, TypeKind};
@@ -15,7 +15,7 @@ const STRINGS: [&str; 2] = ["text", "varchar"];
 const JSONB_BY_PATHS: &str = "
     CASE WHEN $value::text ~ '^[ -~]*$' THEN $value::text WHEN $value IS NOT NULL THEN (
         WITH RECURSIVE part (walsoak_path, walsoak_value) AS (
-            SELECT '', $value::jsonb
+            SELECT '', $value
             UNION ALL
             SELECT walsoak_path || '/' || step, child FROM part, LATERAL (
                 SELECT quote_literal(key), value FROM jsonb_each(
@@ -99,7 +99,11 @@ impl ComparedColumn {
         }
     }
 
-    pub fn new(sent: &Column, received: Option<&Column>, dialect: &Dialect) -> ComparedColumn {
+    pub fn new(
+        sent: &Column,
+        received: Option<&Column>,
+        hash_settings: &HashSettings,
+    ) -> ComparedColumn {
         // A later version can have more keywords, so both servers get the name in quotes.
         let mut column = ComparedColumn::alike(&escape_identifier(&sent.name), None);
         column.name.clone_from(&sent.quoted);
@@ -114,15 +118,15 @@ impl ComparedColumn {
         let (from, to) = (sent.data_type.base(), received.data_type.base());
         column.shared_type = shared_type(from, to);
         if from.sql != to.sql && column.shared_type != Some(SharedType::Integer) {
-            column.compared = converted(&column.shown.publisher, from, to, dialect);
+            column.compared = converted(&column.shown.publisher, from, to, hash_settings);
         }
-        if dialect.encodings_differ && is_one_of(to, &["jsonb"]) {
+        if hash_settings.encodings_differ && holds_jsonb(to) {
             let Both {
                 publisher,
                 subscriber,
             } = &mut column.compared;
             for value in [publisher, subscriber] {
-                *value = JSONB_BY_PATHS.replace("$value", value);
+                *value = JSONB_BY_PATHS.replace("$value", &format!("to_jsonb({value})"));
             }
         }
         column
@@ -131,6 +135,14 @@ impl ComparedColumn {
 
 fn is_one_of(data_type: &DataType, names: &[&str]) -> bool {
     data_type.is_built_in && names.contains(&data_type.name.as_str())
+}
+
+fn holds_jsonb(data_type: &DataType) -> bool {
+    match &data_type.base().kind {
+        TypeKind::Array(element) => holds_jsonb(element),
+        TypeKind::Composite(fields) => fields.iter().any(|field| holds_jsonb(field)),
+        _ => is_one_of(data_type.base(), &["jsonb"]),
+    }
 }
 
 fn shared_type(from: &DataType, to: &DataType) -> Option<SharedType> {
@@ -152,7 +164,12 @@ fn shared_type(from: &DataType, to: &DataType) -> Option<SharedType> {
 
 /// The apply worker reads the publisher's text as the subscriber's type, so the publisher's value
 /// goes the same way. But it is never rounded or cut, since that would hide what has been lost.
-fn converted(name: &str, from: &DataType, to: &DataType, dialect: &Dialect) -> Both<String> {
+fn converted(
+    name: &str,
+    from: &DataType,
+    to: &DataType,
+    hash_settings: &HashSettings,
+) -> Both<String> {
     let mut values = Both::same(name.to_owned());
     let in_zone = |zone: &str| format!("({name} AT TIME ZONE {})", escape_literal(zone));
     if !to.is_built_in || is_one_of(to, &STRINGS) {
@@ -162,12 +179,14 @@ fn converted(name: &str, from: &DataType, to: &DataType, dialect: &Dialect) -> B
         return Both::same(format!("trim_scale({name}::text::numeric)"));
     }
     if is_one_of(to, &["bpchar"]) {
-        return Both::same(format!("rtrim({name}::text)"));
+        return Both::same(format!(
+            "CASE WHEN num_nulls({name}) = 0 THEN rtrim(concat({name})) END"
+        ));
     }
     if is_one_of(from, &["timestamptz"]) && is_one_of(to, &["timestamp"]) {
-        values.publisher = in_zone(&dialect.time_zones.publisher);
+        values.publisher = in_zone(&hash_settings.time_zones.publisher);
     } else if is_one_of(from, &["timestamp"]) && is_one_of(to, &["timestamptz"]) {
-        values.publisher = in_zone(&dialect.time_zones.subscriber);
+        values.publisher = in_zone(&hash_settings.time_zones.subscriber);
     } else if is_one_of(to, &["_numeric", "_bpchar"]) {
         values.publisher = format!("{name}::text::{}", to.sql);
     } else {

@@ -2,6 +2,9 @@
 //!
 //! Many pieces are under way at once, on one thread. One that waits for the subscriber holds no
 //! session, so the wait overlaps the reading of others.
+//!
+//! Permits are taken in one order: `pieces`, then `first_reads` or `rows_in_memory`, then the lock
+//! on the position's polls, and last a pair of sessions.
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
@@ -9,7 +12,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
 
-use super::buckets::{BATCH_ROWS, Buckets};
+use super::buckets::{BATCH_ROWS, Buckets, Sums};
 use super::examples::read_examples;
 use super::pieces::{self, Piece};
 use super::position::{NotPassed, Position};
@@ -35,17 +38,24 @@ const MOST_SCANS_OF_A_PIECE: u32 = 500;
 const WAITS: u32 = 3;
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// Only the first reading of a piece counts as progress.
+const NO_PROGRESS: &dyn Fn() = &|| ();
+const KEPT_CHANGING: &str = "some rows kept changing faster than the subscriber followed";
+const HELD_BY_A_STANDBY: &str = "a commit on the publisher may be waiting for a synchronous \
+    standby, while the subscriber shows it already. With pg_monitor, walsoak can tell that from \
+    an open transaction";
+
 /// One table that is to be compared.
-pub struct Job {
+pub struct TableTask {
     pub table: TablePair,
     /// This is set if the subscriber has no rows to compare, and all count as this kind.
     pub all_rows_are: Option<DifferenceKind>,
     pub result: RefCell<TableResult>,
 }
 
-impl Job {
-    pub fn new(table: TablePair, notes: Vec<String>) -> Job {
-        Job {
+impl TableTask {
+    pub fn new(table: TablePair, notes: Vec<String>) -> TableTask {
+        TableTask {
             result: RefCell::new(TableResult::new(&table.name, notes)),
             table,
             all_rows_are: None,
@@ -58,6 +68,7 @@ pub struct Comparer<'s> {
     pub position: Position,
     shows_values: bool,
     pub bytes_read: Cell<u64>,
+    /// Until this is set the tables are taken to be equal, and summed in few buckets.
     has_seen_differing_sums: Cell<bool>,
     pieces: Semaphore,
     /// First readings queue here, so that the pieces under way get their turns before new ones.
@@ -80,44 +91,46 @@ impl<'s> Comparer<'s> {
     }
 
     /// An error that concerns one table goes into its result. One that is returned ends them all.
-    pub async fn compare(&self, jobs: &[Job]) -> Result<(), Error> {
+    pub async fn compare(&self, tasks: &[TableTask]) -> Result<(), Error> {
         // Small tables go first, because a busy one needs several waits.
-        let mut in_order: Vec<&Job> = jobs.iter().collect();
-        in_order.sort_by_key(|job| job.table.bytes);
+        let mut in_order: Vec<&TableTask> = tasks.iter().collect();
+        in_order.sort_by_key(|task| task.table.bytes);
         let each = stream::iter(in_order).map(Ok);
-        each.try_for_each_concurrent(TABLES_AT_ONCE, async |job| {
-            let outcome = match job.all_rows_are {
-                Some(kind) => self.count_table(job, kind).await,
-                None => self.compare_table(job).await,
+        each.try_for_each_concurrent(TABLES_AT_ONCE, async |task| {
+            let outcome = match task.all_rows_are {
+                Some(kind) => self.count_table(task, kind).await,
+                None => self.compare_table(task).await,
             };
-            self.keep_refusal(job, outcome)?;
-            let mut result = job.result.borrow_mut();
+            self.keep_refusal(task, outcome)?;
+            let mut result = task.result.borrow_mut();
             result.has_ended = true;
             // A table that could not be compared is no pass, even if it has no row.
-            result.diff.complete = result.failure.is_none() && job.all_rows_are.is_none();
+            result.diff.complete = result.failure.is_none() && task.all_rows_are.is_none();
             Ok(())
         })
         .await
     }
 
     /// Puts a refused query into the table's result, and returns any other error.
-    fn keep_refusal(&self, job: &Job, outcome: Result<(), Error>) -> Result<(), Error> {
+    fn keep_refusal(&self, task: &TableTask, outcome: Result<(), Error>) -> Result<(), Error> {
         match outcome {
             Err(error) if error.leaves_session_ready() => {
-                job.result.borrow_mut().fail(error, self.shows_values);
+                task.result.borrow_mut().fail(error, self.shows_values);
                 Ok(())
             }
             outcome => outcome,
         }
     }
 
-    async fn count_table(&self, job: &Job, kind: DifferenceKind) -> Result<(), Error> {
-        let table = job.table.filtered(ServerRole::Publisher, &Scope::default());
+    async fn count_table(&self, task: &TableTask, kind: DifferenceKind) -> Result<(), Error> {
+        let table = task
+            .table
+            .filtered(ServerRole::Publisher, &Scope::default());
         let sql = format!("SELECT count(*) FROM {table}");
         let count = async |pair: &mut SessionPair| pair.publisher.query_one(&sql).await;
         let rows = self.sessions.scan(count).await?.get(0)?;
-        self.note_read(job.table.bytes);
-        let mut result = job.result.borrow_mut();
+        self.note_read(task.table.bytes);
+        let mut result = task.result.borrow_mut();
         result.add_rows(Both {
             publisher: rows,
             subscriber: 0,
@@ -126,34 +139,34 @@ impl<'s> Comparer<'s> {
         Ok(())
     }
 
-    async fn compare_table(&self, job: &Job) -> Result<(), Error> {
-        let pieces = pieces::cut(&job.table, &self.sessions).await?;
+    async fn compare_table(&self, task: &TableTask) -> Result<(), Error> {
+        let pieces = pieces::cut(&task.table, &self.sessions).await?;
         let each = stream::iter(&pieces).map(Ok);
         each.try_for_each_concurrent(PIECES_AT_ONCE, async |piece| {
             let _turn = self.pieces.acquire().await;
-            self.keep_refusal(job, self.compare_piece(job, piece).await)
+            self.keep_refusal(task, self.compare_piece(task, piece).await)
         })
         .await
     }
 
-    async fn compare_piece(&self, job: &Job, piece: &Piece) -> Result<(), Error> {
-        let Some((rows, differing)) = self.read_first(job, piece).await? else {
+    async fn compare_piece(&self, task: &TableTask, piece: &Piece) -> Result<(), Error> {
+        let Some((rows, differing)) = self.read_first(task, piece).await? else {
             return Ok(());
         };
-        job.result.borrow_mut().add_rows(rows);
+        task.result.borrow_mut().add_rows(rows);
         let scans_left = Cell::new(MOST_SCANS_OF_A_PIECE);
         if differing.len() <= 1 || !piece.is_range {
             return self
-                .look_into(job, &piece.scope, differing, &scans_left)
+                .look_into(task, &piece.scope, differing, &scans_left)
                 .await;
         }
         // Most of its rows differ. A set of buckets would take a scan of the whole piece, and a
         // narrower range does not.
         drop(differing);
-        let ranges = pieces::cut_into_batches(&job.table, piece, rows, &self.sessions).await?;
+        let ranges = pieces::cut_into_batches(&task.table, piece, rows, &self.sessions).await?;
         let each = stream::iter(ranges).map(Ok);
         each.try_for_each_concurrent(SETS_AT_ONCE, async |(scope, buckets)| {
-            self.look_into(job, &scope, vec![buckets], &scans_left)
+            self.look_into(task, &scope, vec![buckets], &scans_left)
                 .await
         })
         .await
@@ -163,37 +176,46 @@ impl<'s> Comparer<'s> {
     /// nothing once the table has failed.
     async fn read_first(
         &self,
-        job: &Job,
+        task: &TableTask,
         piece: &Piece,
     ) -> Result<Option<(Both<u64>, Vec<Buckets>)>, Error> {
         let _turn = self.first_reads.acquire().await;
-        if job.result.borrow().failure.is_some() {
+        if task.result.borrow().failure.is_some() {
             return Ok(None);
         }
-        let read = async |expects_differences: bool, after_step: &dyn Fn()| {
-            let buckets = piece.buckets(expects_differences);
-            let work = async |pair: &mut SessionPair| {
-                read_sums(pair, &job.table, &piece.steps, &buckets, after_step).await
-            };
-            let sums = self.sessions.scan(work).await?;
-            Ok::<_, Error>((sums.rows(), sums.differing()))
-        };
         let expects_differences = self.has_seen_differing_sums.get();
+        let buckets = piece.buckets(expects_differences);
         let note_step = || self.note_read(piece.bytes.div_ceil(piece.steps.len() as u64));
-        let (rows, differing) = read(expects_differences, &note_step).await?;
-        if !differing.is_empty() && !expects_differences {
+        let mut sums = self.sum(task, &piece.steps, &buckets, &note_step).await?;
+        if !expects_differences && !sums.differing().is_empty() {
             self.has_seen_differing_sums.set(true);
             if piece.is_range {
-                return Ok(Some(read(true, &|| ()).await?));
+                // Two buckets say too little about where it differs.
+                let expects_differences = true;
+                let buckets = piece.buckets(expects_differences);
+                sums = self.sum(task, &piece.steps, &buckets, NO_PROGRESS).await?;
             }
         }
-        Ok(Some((rows, differing)))
+        Ok(Some((sums.rows(), sums.differing())))
+    }
+
+    async fn sum(
+        &self,
+        task: &TableTask,
+        steps: &[Scope],
+        buckets: &Buckets,
+        after_step: &dyn Fn(),
+    ) -> Result<Sums, Error> {
+        let read = async |pair: &mut SessionPair| {
+            read_sums(pair, &task.table, steps, buckets, after_step).await
+        };
+        self.sessions.scan(read).await
     }
 
     /// Narrows each of `sets` down until its rows can be fetched, and settles those.
     async fn look_into(
         &self,
-        job: &Job,
+        task: &TableTask,
         piece: &Scope,
         sets: Vec<Buckets>,
         scans_left: &Cell<u32>,
@@ -201,7 +223,7 @@ impl<'s> Comparer<'s> {
         let each = stream::iter(sets).map(Ok);
         each.try_for_each_concurrent(SETS_AT_ONCE, async |buckets| {
             if scans_left.get() == 0 {
-                let mut result = job.result.borrow_mut();
+                let mut result = task.result.borrow_mut();
                 result.diff.counts.undecided += buckets.rows.div_ceil(2);
                 result.note("too many of its rows differ for all to be looked at one by one");
                 return Ok(());
@@ -209,15 +231,15 @@ impl<'s> Comparer<'s> {
             scans_left.update(|left| left - 1);
             let mut rest = Vec::new();
             if buckets.can_be_fetched() {
-                rest.extend(self.compare_rows(job, piece, buckets).await?);
+                rest.extend(self.compare_rows(task, piece, buckets).await?);
             } else {
                 let steps = std::slice::from_ref(piece);
-                let read = async |pair: &mut SessionPair| {
-                    read_sums(pair, &job.table, steps, &buckets, &|| ()).await
-                };
-                rest = self.sessions.scan(read).await?.differing();
+                rest = self
+                    .sum(task, steps, &buckets, NO_PROGRESS)
+                    .await?
+                    .differing();
             }
-            Box::pin(self.look_into(job, piece, rest, scans_left)).await
+            Box::pin(self.look_into(task, piece, rest, scans_left)).await
         })
         .await
     }
@@ -225,7 +247,7 @@ impl<'s> Comparer<'s> {
     /// Settles the rows in `buckets`. It hands those back if they have outgrown a batch.
     async fn compare_rows(
         &self,
-        job: &Job,
+        task: &TableTask,
         piece: &Scope,
         mut buckets: Buckets,
     ) -> Result<Option<Buckets>, Error> {
@@ -234,17 +256,17 @@ impl<'s> Comparer<'s> {
         let mut suspects = Suspects::with_room_for(room);
         let scopes = [piece.in_buckets(&buckets)];
         let read = async |pair: &mut SessionPair| {
-            read_round(pair, &job.table, &scopes, &mut suspects).await
+            read_round(pair, &task.table, &scopes, &mut suspects).await
         };
         self.sessions.scan(read).await?;
         if suspects.turned_away() > 0 {
             buckets.rows = room as u64 + suspects.turned_away();
             return Ok(Some(buckets));
         }
-        let has_waited = false;
-        suspects.end_round(has_waited);
+        let is_proof = false;
+        suspects.end_round(is_proof);
         tracing::debug!(
-            table = job.table.name,
+            table = task.table.name,
             rows = buckets.rows,
             left = suspects.count(),
             "fetched rows"
@@ -252,22 +274,33 @@ impl<'s> Comparer<'s> {
         if let Some(memory) = &mut memory {
             drop(memory.split(room - suspects.count()));
         }
-        self.settle(job, piece, suspects).await?;
+        self.settle(task, piece, suspects).await?;
         Ok(None)
     }
 
     /// Reads `suspects` round after round, until each is settled or we give up on it.
-    async fn settle(&self, job: &Job, piece: &Scope, mut suspects: Suspects) -> Result<(), Error> {
-        let table = &job.table;
+    async fn settle(
+        &self,
+        task: &TableTask,
+        piece: &Scope,
+        mut suspects: Suspects,
+    ) -> Result<(), Error> {
+        let table = &task.table;
         let began = Instant::now();
         let is_followed = matches!(self.position, Position::Followed(_));
         let mut waits = 0;
+        let mut is_in_order = true;
         let reason = loop {
             if suspects.count() == 0 {
                 return Ok(());
             }
             if waits >= WAITS && (began.elapsed() >= PATIENCE || !is_followed) {
-                break "some rows kept changing faster than the subscriber followed".to_owned();
+                let reason = if is_in_order {
+                    KEPT_CHANGING
+                } else {
+                    HELD_BY_A_STANDBY
+                };
+                break reason.to_owned();
             }
             let losses = self.sessions.losses();
             if let Err(NotPassed(reason)) = self.position.wait(&self.sessions).await? {
@@ -278,8 +311,10 @@ impl<'s> Comparer<'s> {
             let read = async |pair: &mut SessionPair| {
                 read_round(pair, table, &scopes, &mut suspects).await
             };
-            self.sessions.query(read).await?;
-            let differences = suspects.end_round(self.sessions.losses() == losses);
+            is_in_order = self.sessions.query(read).await?;
+            // A subscriber that has crashed since the wait may have gone back to before that position.
+            let has_stayed_up = self.sessions.losses() == losses;
+            let differences = suspects.end_round(is_in_order && has_stayed_up);
             tracing::debug!(
                 table = table.name,
                 waits,
@@ -287,29 +322,29 @@ impl<'s> Comparer<'s> {
                 left = suspects.count(),
                 "read rows again"
             );
-            self.record(job, piece, &differences).await?;
+            self.record(task, piece, &differences).await?;
         };
-        job.result.borrow_mut().note(&reason);
-        self.record(job, piece, &suspects.give_up()).await
+        task.result.borrow_mut().note(&reason);
+        self.record(task, piece, &suspects.give_up()).await
     }
 
     async fn record(
         &self,
-        job: &Job,
+        task: &TableTask,
         piece: &Scope,
         differences: &[Difference],
     ) -> Result<(), Error> {
-        let wanted = job.result.borrow_mut().count(differences);
+        let wanted = task.result.borrow_mut().count(differences);
         if wanted.is_empty() {
             return Ok(());
         }
         let rows = wanted.iter().map(|row| (row.id, row.key.as_deref()));
-        let scopes = scopes_of(&job.table, piece, rows);
+        let scopes = scopes_of(&task.table, piece, rows);
         let read = async |pair: &mut SessionPair| {
-            read_examples(pair, &job.table, &scopes, &wanted, self.shows_values).await
+            read_examples(pair, &task.table, &scopes, &wanted, self.shows_values).await
         };
         let examples = self.sessions.query(read).await?;
-        job.result.borrow_mut().add_examples(examples);
+        task.result.borrow_mut().add_examples(examples);
         Ok(())
     }
 

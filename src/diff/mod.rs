@@ -7,9 +7,10 @@
 mod buckets;
 mod choice;
 mod column;
+mod commits;
 mod comparer;
-mod dialect;
 mod examples;
+mod hashing;
 mod omissions;
 mod pairing;
 mod pieces;
@@ -20,10 +21,10 @@ mod sequences;
 mod sessions;
 mod side;
 mod sizes;
-mod stillness;
 mod survey;
 mod suspects;
 mod table;
+mod write_check;
 
 use std::pin::pin;
 use std::time::{Duration, Instant};
@@ -31,16 +32,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use tokio_util::sync::CancellationToken;
 
-pub use dialect::Hashing;
+pub use hashing::Hashing;
 pub use side::Both;
 pub use table::{Source, TablePair};
 
-use comparer::{Comparer, Job};
-use dialect::Dialect;
+use comparer::{Comparer, TableTask};
+use hashing::HashSettings;
 use position::Position;
 use sessions::Sessions;
-use stillness::Stillness;
 use survey::Survey;
+use write_check::WriteCheck;
 
 use crate::Error;
 use crate::model::{DiffProgress, DiffReport, TableDiff, Verdict};
@@ -106,28 +107,28 @@ pub async fn run(
     let mut survey = survey?;
     let sessions = Sessions::open(servers, survey.subscription, request.jobs).await;
     let sessions = sessions.context("cannot open a session for each of --jobs")?;
-    let mut stillness = None;
+    let mut write_check = None;
     if survey.subscription.is_none() {
-        stillness = Some(Stillness::begin(&sessions).await?);
+        write_check = Some(WriteCheck::begin(&sessions).await?);
     }
     let position = std::mem::replace(&mut survey.position, Position::Assumed);
     let comparer = Comparer::new(sessions, position, request.shows_values);
 
-    let mut is_vouched_for = stillness.is_none();
+    let mut is_vouched_for = write_check.is_none();
     let compare = async {
-        comparer.compare(&survey.jobs).await?;
-        if let Some(stillness) = &stillness
-            && survey.jobs.iter().any(differs)
-            && let Some(write) = stillness
-                .find_write(&comparer.sessions, &survey.jobs)
+        comparer.compare(&survey.tasks).await?;
+        if let Some(write_check) = &write_check
+            && survey.tasks.iter().any(differs)
+            && let Some(write) = write_check
+                .find_write(&comparer.sessions, &survey.tasks)
                 .await?
         {
-            withdraw_all(&survey.jobs, &write);
+            withdraw_all(&survey.tasks, &write);
         }
         is_vouched_for = true;
         Ok::<(), Error>(())
     };
-    let report_progress = || on_progress(progress(&comparer, &survey.jobs, began));
+    let report_progress = || on_progress(progress(&comparer, &survey.tasks, began));
     let outcome = cancel
         .run_until_cancelled(every_so_often(compare, report_progress))
         .await;
@@ -138,21 +139,22 @@ pub async fn run(
         None => warnings.push("the comparison was interrupted".into()),
     }
     if !is_vouched_for {
-        withdraw_all(&survey.jobs, "it is not known that writes had stopped");
+        withdraw_all(&survey.tasks, "it is not known that writes had stopped");
     }
     let longest_snapshot = comparer.sessions.longest_use();
     drop(comparer);
-    if survey.jobs.iter().any(differs)
+    if survey.tasks.iter().any(differs)
         && let Err(error) = survey::withdraw_where_copied(&survey, subscriber).await
     {
-        warnings.push(format!(
-            "cannot tell whether a copy began meanwhile: {error}"
-        ));
+        withdraw_all(
+            &survey.tasks,
+            &format!("it is not known whether a copy began meanwhile: {error}"),
+        );
     }
 
     let mut report = survey.report;
-    for job in survey.jobs {
-        let table = job.result.into_inner().diff;
+    for task in survey.tasks {
+        let table = task.result.into_inner().diff;
         report.total.add(&table.counts);
         report.tables.push(table);
     }
@@ -168,21 +170,21 @@ pub async fn compare_at_rest(
     servers: Both<&Server>,
     tables: Vec<TablePair>,
 ) -> Result<Vec<(TableDiff, Both<u64>)>, Error> {
-    let dialect = Dialect::find(servers).await?;
-    let mut jobs = Vec::new();
+    let hash_settings = HashSettings::find(servers).await?;
+    let mut tasks = Vec::new();
     for mut table in tables {
-        table.dialect = dialect.clone();
-        jobs.push(Job::new(table, Vec::new()));
+        table.hash_settings = hash_settings.clone();
+        tasks.push(TableTask::new(table, Vec::new()));
     }
-    sizes::read_sizes(servers.publisher, &mut jobs).await?;
+    sizes::read_sizes(servers.publisher, &mut tasks).await?;
     let (subscription, pairs, shows_values) = (None, 1, false);
     let sessions = Sessions::open(servers, subscription, pairs).await?;
     let comparer = Comparer::new(sessions, Position::Assumed, shows_values);
-    comparer.compare(&jobs).await?;
+    comparer.compare(&tasks).await?;
 
     let mut found = Vec::new();
-    for job in jobs {
-        let result = job.result.into_inner();
+    for task in tasks {
+        let result = task.result.into_inner();
         if let Some(failure) = result.failure {
             return Err(failure);
         }
@@ -191,14 +193,14 @@ pub async fn compare_at_rest(
     Ok(found)
 }
 
-fn differs(job: &Job) -> bool {
-    job.result.borrow().diff.verdict() == Verdict::Fail
+fn differs(task: &TableTask) -> bool {
+    task.result.borrow().diff.verdict() == Verdict::Fail
 }
 
 /// That a table does not exist holds wherever the subscriber is.
-fn withdraw_all(jobs: &[Job], reason: &str) {
-    for job in jobs.iter().filter(|job| job.all_rows_are.is_none()) {
-        job.result.borrow_mut().withdraw(reason);
+fn withdraw_all(tasks: &[TableTask], reason: &str) {
+    for task in tasks.iter().filter(|task| task.all_rows_are.is_none()) {
+        task.result.borrow_mut().withdraw(reason);
     }
 }
 
@@ -213,17 +215,17 @@ async fn every_so_often<T>(work: impl Future<Output = T>, mut tick: impl FnMut()
     }
 }
 
-fn progress(comparer: &Comparer<'_>, jobs: &[Job], began: Instant) -> DiffProgress {
+fn progress(comparer: &Comparer<'_>, tasks: &[TableTask], began: Instant) -> DiffProgress {
     let mut progress = DiffProgress {
-        tables: jobs.len(),
+        tables: tasks.len(),
         bytes_read: comparer.bytes_read.get(),
         seconds: began.elapsed().as_secs_f64(),
         awaited_bytes: comparer.position.awaited_bytes(),
         ..DiffProgress::default()
     };
-    for job in jobs {
-        let result = job.result.borrow();
-        progress.bytes = progress.bytes.saturating_add(job.table.bytes);
+    for task in tasks {
+        let result = task.result.borrow();
+        progress.bytes = progress.bytes.saturating_add(task.table.bytes);
         progress.tables_done += usize::from(result.has_ended);
         progress.counts.add(&result.diff.counts);
     }

@@ -5,8 +5,12 @@ use std::collections::HashSet;
 use crate::model::names::some_of;
 use crate::server::catalog::{Published, RelationKind};
 
-/// Returns a line for each kind of thing. Where the user `chose` some tables, it keeps to those.
-pub fn not_replicated(published: &Published, chosen: &HashSet<u32>, chose: bool) -> Vec<String> {
+/// Returns a line for each kind of thing. With `--table`, it keeps to the `chosen` tables.
+pub fn not_replicated(
+    published: &Published,
+    chosen: &HashSet<u32>,
+    has_table_flag: bool,
+) -> Vec<String> {
     let mut columns = Vec::new();
     let mut partial = Vec::new();
     for (table, relation) in published.tables() {
@@ -27,7 +31,7 @@ pub fn not_replicated(published: &Published, chosen: &HashSet<u32>, chose: bool)
     let mut unlogged = Vec::new();
     let mut views = Vec::new();
     let relations = &published.relations;
-    for relation in relations.all().iter().filter(|_| !chose) {
+    for relation in relations.all().iter().filter(|_| !has_table_flag) {
         let lineage = relations.lineage(relation);
         let is_published = lineage.iter().any(|table| chosen.contains(&table.oid));
         let name = relation.quoted.clone();
@@ -51,7 +55,7 @@ pub fn not_replicated(published: &Published, chosen: &HashSet<u32>, chose: bool)
             lines.push(format!("{kind}: {}", some_of(names)));
         }
     }
-    if published.has_large_objects && !chose {
+    if published.has_large_objects && !has_table_flag {
         lines.push("large objects".into());
     }
     lines

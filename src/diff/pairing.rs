@@ -4,8 +4,8 @@ use anyhow::{Result, bail};
 use postgres_protocol::escape::escape_identifier;
 
 use super::column::ComparedColumn;
-use super::comparer::Job;
-use super::dialect::Dialect;
+use super::comparer::TableTask;
+use super::hashing::HashSettings;
 use super::table::{Source, TablePair};
 use crate::model::names::some_of;
 use crate::model::{DifferenceKind, ServerRole};
@@ -45,10 +45,14 @@ impl Pairing<'_> {
     }
 
     /// `copy_state` is that of the subscriber's table, where a subscription is to bring it.
-    pub fn job(&self, copy_state: Option<CopyState>, dialect: &Dialect) -> Result<Job> {
+    pub fn task(
+        &self,
+        copy_state: Option<CopyState>,
+        hash_settings: &HashSettings,
+    ) -> Result<TableTask> {
         let mut table = TablePair {
             name: self.source.quoted.clone(),
-            dialect: dialect.clone(),
+            hash_settings: hash_settings.clone(),
             ..TablePair::default()
         };
         table.sources.publisher = Source {
@@ -70,7 +74,7 @@ impl Pairing<'_> {
         for column in &self.source.columns {
             if self.published.sends(&column.name) {
                 let received = target.column(&column.name);
-                let compared = ComparedColumn::new(column, received, dialect);
+                let compared = ComparedColumn::new(column, received, hash_settings);
                 table.columns.push(compared);
                 names.push(column.name.as_str());
             }
@@ -88,7 +92,7 @@ impl Pairing<'_> {
         if key.is_empty() {
             notes.push("it has no key, so a changed row counts as missing and as extra".into());
         }
-        Ok(Job::new(table, notes))
+        Ok(TableTask::new(table, notes))
     }
 
     fn row_filter(&self) -> Result<Option<String>> {
@@ -156,24 +160,20 @@ impl Pairing<'_> {
     }
 }
 
-/// A table that others inherit from is published without their rows.
 fn source(relation: &Relation) -> Source {
     let schema = escape_identifier(&relation.schema);
     let name = escape_identifier(&relation.name);
-    let only = match relation.kind {
-        RelationKind::PartitionedTable => "",
-        _ => "ONLY ",
-    };
     Source {
-        from: format!("{only}{schema}.{name}"),
+        name: format!("{schema}.{name}"),
+        is_partitioned: relation.kind == RelationKind::PartitionedTable,
         row_filter: None,
     }
 }
 
-fn uncompared(table: TablePair, kind: DifferenceKind, note: &str) -> Job {
-    Job {
+fn uncompared(table: TablePair, kind: DifferenceKind, note: &str) -> TableTask {
+    TableTask {
         all_rows_are: Some(kind),
-        ..Job::new(table, vec![note.into()])
+        ..TableTask::new(table, vec![note.into()])
     }
 }
 

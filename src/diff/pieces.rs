@@ -52,7 +52,7 @@ pub async fn cut(table: &TablePair, sessions: &Sessions<'_>) -> Result<Vec<Piece
     let percent = (100.0 * sampled_pages as f64 / table.pages.max(1) as f64).min(100.0);
     let sample = format!(
         "{} TABLESAMPLE SYSTEM ({percent})",
-        table.sources.publisher.from
+        table.sources.publisher.from()
     );
     let ranges = even_ranges(table, wanted, &sample, ServerRole::Publisher, sessions).await?;
     if ranges.is_empty() {
@@ -187,6 +187,6 @@ mod tests {
         let steps = whole(&table).steps;
         let last = table.filtered(ServerRole::Publisher, &steps[2]);
         assert_eq!(steps.len(), 3);
-        assert_eq!(last, " WHERE true AND (ctid >= '(65536,0)'::tid)");
+        assert_eq!(last, "ONLY  WHERE true AND (ctid >= '(65536,0)'::tid)");
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use super::buckets::{Buckets, Sums};
+use super::commits::wait_until_visible;
 use super::sessions::SessionPair;
 use super::suspects::{RowVersion, Suspects};
 use super::table::{Scope, TablePair};
@@ -56,30 +57,44 @@ pub async fn read_sums(
     Ok(sums.into_inner())
 }
 
-/// Reads one round of the rows in `scopes`. No row may be in two of them.
+/// Reads one round. Returns false if the subscriber may have shown a commit that the publisher did
+/// not. The first round proves nothing, so it does not look into that.
 pub async fn read_round(
     pair: &mut SessionPair,
     table: &TablePair,
     scopes: &[Scope],
     suspects: &mut Suspects,
-) -> Result<(), Error> {
+) -> Result<bool, Error> {
     suspects.begin_round();
+    read_rows(pair, ServerRole::Subscriber, table, scopes, suspects).await?;
+    let is_first = suspects.admits_rows();
+    let is_in_order = !is_first && wait_until_visible(&mut pair.publisher).await?;
+    read_rows(pair, ServerRole::Publisher, table, scopes, suspects).await?;
+    Ok(is_in_order)
+}
+
+/// Reads the rows in `scopes` on one server. No row may be in two of them.
+async fn read_rows(
+    pair: &mut SessionPair,
+    side: ServerRole,
+    table: &TablePair,
+    scopes: &[Scope],
+    suspects: &mut Suspects,
+) -> Result<(), Error> {
     let wants_keys = suspects.admits_rows();
-    for side in [ServerRole::Subscriber, ServerRole::Publisher] {
-        for scope in scopes {
-            let see = |row: Row| {
-                let version = RowVersion {
-                    id: row.get(0)?,
-                    hash: row.get(1)?,
-                    xmin: row.get(2)?,
-                    key: row.optional(3)?,
-                };
-                suspects.see(side, version);
-                Ok(())
+    for scope in scopes {
+        let see = |row: Row| {
+            let version = RowVersion {
+                id: row.get(0)?,
+                hash: row.get(1)?,
+                xmin: row.get(2)?,
+                key: row.optional(3)?,
             };
-            let sql = table.rows_sql(side, scope, wants_keys);
-            pair[side].for_each_row(&sql, see).await?;
-        }
+            suspects.see(side, version);
+            Ok(())
+        };
+        let sql = table.rows_sql(side, scope, wants_keys);
+        pair[side].for_each_row(&sql, see).await?;
     }
     Ok(())
 }

@@ -127,9 +127,12 @@ impl<'s> Sessions<'s> {
             Some(pair) => pair,
             None => self.connect().await?,
         };
-        let began = Instant::now();
+        let timer = UseTimer {
+            began: Instant::now(),
+            longest: &self.longest_use,
+        };
         let result = work(&mut pair).await;
-        self.longest_use.update(|known| known.max(began.elapsed()));
+        drop(timer);
         if let Err(error) = &result {
             for side in SIDES {
                 if !error.leaves_session_ready() || pair[side].query("ROLLBACK").await.is_err() {
@@ -154,6 +157,18 @@ impl<'s> Sessions<'s> {
             publisher,
             subscriber,
         })
+    }
+}
+
+/// This also records a query that is given up, as after Ctrl-C.
+struct UseTimer<'t> {
+    began: Instant,
+    longest: &'t Cell<Duration>,
+}
+
+impl Drop for UseTimer<'_> {
+    fn drop(&mut self) {
+        self.longest.update(|known| known.max(self.began.elapsed()));
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::choice::choose;
-use super::comparer::Job;
-use super::dialect::Dialect;
+use super::comparer::TableTask;
+use super::hashing::HashSettings;
 use super::omissions::not_replicated;
 use super::pairing::Pairing;
 use super::position::{Follower, Position};
@@ -16,19 +16,19 @@ use super::{DiffRequest, Replica, sequences};
 use crate::Error;
 use crate::model::DiffReport;
 use crate::preflight::{self, CheckStatus};
-use crate::server::catalog::{CopyState, Published, Relations, Selection, copied_tables};
+use crate::server::catalog::{CopyState, Published, Relations, Selection, SyncState, sync_states};
 use crate::server::{Server, SubscriptionRow};
 
 pub struct Survey {
-    pub jobs: Vec<Job>,
+    pub tasks: Vec<TableTask>,
     pub position: Position,
     /// This is the subscription's OID.
     pub subscription: Option<u32>,
     /// This has all but the tables.
     pub report: DiffReport,
-    /// These are the OIDs of the subscriber's tables, in the order of `jobs`.
+    /// These are the OIDs of the subscriber's tables, in the order of `tasks`.
     targets: Vec<Option<u32>>,
-    copied: HashMap<u32, bool>,
+    states: HashMap<u32, SyncState>,
 }
 
 impl Survey {
@@ -64,39 +64,39 @@ impl Survey {
             "no table is published, so there is nothing to compare"
         );
         let mut survey = Survey {
-            jobs: Vec::new(),
+            tasks: Vec::new(),
             position,
             subscription,
             report,
             targets: Vec::new(),
-            copied: copied_tables(subscriber, subscription).await?,
+            states: sync_states(subscriber, subscription).await?,
         };
         survey
-            .add_jobs(servers, &published, &received, &chosen)
+            .add_tasks(servers, &published, &received, &chosen)
             .await?;
 
-        let chose = !request.tables.is_empty();
-        survey.report.not_replicated = not_replicated(&published, &chosen, chose);
+        let has_table_flag = !request.tables.is_empty();
+        survey.report.not_replicated = not_replicated(&published, &chosen, has_table_flag);
         let relations = Both {
             publisher: &published.relations,
             subscriber: &received,
         };
         let tables = with_relatives(&published.relations, &chosen);
-        let sequences = sequences::compare(servers, relations, &tables, !chose).await;
+        let sequences = sequences::compare(servers, relations, &tables, !has_table_flag).await;
         let sequences = sequences.context("cannot compare the sequences")?;
         survey.report.sequences = sequences.trailing;
         survey.report.warnings.extend(sequences.warnings);
         Ok(survey)
     }
 
-    async fn add_jobs(
+    async fn add_tasks(
         &mut self,
         servers: Both<&Server>,
         published: &Published,
         received: &Relations,
         chosen: &HashSet<u32>,
     ) -> Result<()> {
-        let dialect = Dialect::find(servers).await?;
+        let hash_settings = HashSettings::find(servers).await?;
         for (table, source) in published.tables() {
             if !chosen.contains(&table.oid) {
                 continue;
@@ -110,25 +110,25 @@ impl Survey {
                 pairing.check_rights(side, &servers[side].facts.quoted_role)?;
             }
             let target = pairing.target.map(|target| target.oid);
-            let copy_state = match target.and_then(|oid| self.copied.get(&oid)) {
-                Some(true) => Some(CopyState::Copied),
-                Some(false) => Some(CopyState::Waiting),
+            let copy_state = match target.and_then(|oid| self.states.get(&oid)) {
+                Some(SyncState::Synchronized) => Some(CopyState::Copied),
+                Some(_) => Some(CopyState::Waiting),
                 None => self.subscription.and(Some(CopyState::Unsubscribed)),
             };
-            self.jobs.push(pairing.job(copy_state, &dialect)?);
+            self.tasks.push(pairing.task(copy_state, &hash_settings)?);
             self.targets.push(target);
         }
-        Ok(read_sizes(servers.publisher, &mut self.jobs).await?)
+        Ok(read_sizes(servers.publisher, &mut self.tasks).await?)
     }
 }
 
 /// Withdraws the differences of each table whose copy has begun or ended since the survey.
 pub async fn withdraw_where_copied(survey: &Survey, subscriber: &Server) -> Result<(), Error> {
-    let copied = copied_tables(subscriber, survey.subscription).await?;
-    for (job, target) in survey.jobs.iter().zip(&survey.targets) {
-        if target.is_some_and(|oid| copied.get(&oid) != survey.copied.get(&oid)) {
+    let states = sync_states(subscriber, survey.subscription).await?;
+    for (task, target) in survey.tasks.iter().zip(&survey.targets) {
+        if target.is_some_and(|oid| states.get(&oid) != survey.states.get(&oid)) {
             let reason = "the subscription took it up or dropped it meanwhile: compare it again";
-            job.result.borrow_mut().withdraw(reason);
+            task.result.borrow_mut().withdraw(reason);
         }
     }
     Ok(())

@@ -15,7 +15,7 @@ use crate::model::{DifferenceKind, ServerRole};
 
 /// What one server has under one `id`. A table without a key can have many rows there.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-struct Sighting {
+struct RowSums {
     rows: u64,
     hashes: u64,
     /// This sums a hash of each `xmin`. A transaction commits once, so a row that has the same
@@ -23,8 +23,8 @@ struct Sighting {
     versions: u64,
 }
 
-impl Sighting {
-    fn has_values_of(self, other: Sighting) -> bool {
+impl RowSums {
+    fn has_values_of(self, other: RowSums) -> bool {
         (self.rows, self.hashes) == (other.rows, other.hashes)
     }
 }
@@ -33,8 +33,8 @@ impl Sighting {
 struct Suspect {
     key: Option<Box<str>>,
     /// This is what the round before the present one showed.
-    before: Both<Sighting>,
-    now: Both<Sighting>,
+    before: Both<RowSums>,
+    now: Both<RowSums>,
 }
 
 /// A row, or some duplicates, with the result for it.
@@ -53,12 +53,12 @@ enum Outcome {
 }
 
 impl Suspect {
-    fn outcome(&self, has_waited: bool) -> Outcome {
+    fn outcome(&self, is_proof: bool) -> Outcome {
         let (published, applied) = (self.now.publisher, self.now.subscriber);
         if applied.has_values_of(published) {
             return Outcome::Equal;
         }
-        if !has_waited {
+        if !is_proof {
             return Outcome::Open;
         }
         // A subscriber that is behind shows what the publisher had a round ago.
@@ -152,19 +152,20 @@ impl Suspects {
             self.turned_away += 1;
             return;
         };
-        let sighting = &mut suspect.now[side];
-        sighting.rows += 1;
-        sighting.hashes = sighting.hashes.wrapping_add(row.hash as u64);
+        let sums = &mut suspect.now[side];
+        sums.rows += 1;
+        sums.hashes = sums.hashes.wrapping_add(row.hash as u64);
         let version = xxh3_64(&row.xmin.to_le_bytes());
-        sighting.versions = sighting.versions.wrapping_add(version);
+        sums.versions = sums.versions.wrapping_add(version);
     }
 
-    /// Lets go of the rows that are settled, and returns those of them that differ. `has_waited`
-    /// says that the subscriber had passed the last round's position before this round began.
-    pub fn end_round(&mut self, has_waited: bool) -> Vec<Difference> {
+    /// Lets go of the rows that are settled, and returns those of them that differ. `is_proof`
+    /// says that the subscriber had passed the last round's position before this round began, and
+    /// showed nothing that the publisher then did not.
+    pub fn end_round(&mut self, is_proof: bool) -> Vec<Difference> {
         let mut differences = Vec::new();
         self.by_id
-            .retain(|id, suspect| match suspect.outcome(has_waited) {
+            .retain(|id, suspect| match suspect.outcome(is_proof) {
                 Outcome::Equal => false,
                 Outcome::Differs(kind, rows) => {
                     differences.push(suspect.difference(*id, kind, rows));

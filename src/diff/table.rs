@@ -7,7 +7,7 @@ use postgres_protocol::escape::escape_literal;
 
 use super::buckets::Buckets;
 use super::column::{ComparedColumn, SharedType};
-use super::dialect::{Dialect, Hashing};
+use super::hashing::{HashSettings, Hashing};
 use super::side::Both;
 use crate::model::ServerRole;
 
@@ -20,9 +20,18 @@ const SHOWN_CHARACTERS: usize = 200;
 
 #[derive(Debug, Clone, Default)]
 pub struct Source {
-    /// This is what follows FROM.
-    pub from: String,
+    /// This is `schema.name`, quoted.
+    pub name: String,
+    pub is_partitioned: bool,
     pub row_filter: Option<String>,
+}
+
+impl Source {
+    /// Returns what follows FROM. A table is published without the rows of those that inherit from it.
+    pub fn from(&self) -> String {
+        let only = if self.is_partitioned { "" } else { "ONLY " };
+        format!("{only}{}", self.name)
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -39,7 +48,7 @@ pub struct TablePair {
     /// These are the pages of the publisher's heap, and of its largest partition.
     pub pages: u64,
     pub pages_of_largest_partition: u64,
-    pub dialect: Dialect,
+    pub hash_settings: HashSettings,
 }
 
 /// Says which of a table's rows a query reads.
@@ -157,14 +166,17 @@ impl TablePair {
         let mut hashes = Vec::new();
         let mut literals = Vec::new();
         for (place, column) in self.columns.iter().enumerate() {
-            hashes.push(self.dialect.hashing.of(&column.compared[side]));
+            hashes.push(self.hash_settings.hashing.of(&column.compared[side]));
             let value = &column.shown[side];
             literals.push(if !shows_values && !self.key.contains(&place) {
                 "NULL".into()
             } else if column.shared_type == Some(SharedType::Integer) {
                 format!("coalesce({value}::text, 'NULL')")
             } else {
-                format!("left(quote_nullable({value}::text), {SHOWN_CHARACTERS})")
+                format!(
+                    "quote_nullable(left({value}::text, {SHOWN_CHARACTERS})) \
+                     || CASE WHEN length({value}::text) > {SHOWN_CHARACTERS} THEN '...' ELSE '' END"
+                )
             });
         }
         let more = format!(
@@ -179,7 +191,7 @@ impl TablePair {
     /// Returns the table with its row filter, as it follows FROM.
     pub fn filtered(&self, side: ServerRole, scope: &Scope) -> String {
         let source = &self.sources[side];
-        let mut sql = format!("{} WHERE true", source.from);
+        let mut sql = format!("{} WHERE true", source.from());
         for condition in source.row_filter.iter().chain(&scope.conditions) {
             sql += &format!(" AND ({condition})");
         }
@@ -193,7 +205,8 @@ impl TablePair {
         let mut sql = if self.key.is_empty() {
             // Without OFFSET, the server would hash a row again wherever the hash is named.
             format!(
-                "(SELECT *, hash AS id FROM (SELECT {hash} AS hash{more} FROM {table} OFFSET 0) hashed) r"
+                "(SELECT *, hash AS id FROM (SELECT {hash} AS hash{more} FROM {table} OFFSET 0) \
+                 hashed) r"
             )
         } else {
             let id = self.hash_of(self.key_columns(), side);
@@ -211,7 +224,7 @@ impl TablePair {
         columns: impl Iterator<Item = &'c ComparedColumn>,
         side: ServerRole,
     ) -> String {
-        let hashing = self.dialect.hashing;
+        let hashing = self.hash_settings.hashing;
         let mut hashes = Vec::new();
         let mut printed = Vec::new();
         for (place, column) in columns.enumerate() {
@@ -246,7 +259,7 @@ impl TablePair {
         let key = format!("ARRAY[{values}]::text");
         let mut condition =
             format!("num_nulls({values}) = 0 AND octet_length({key}) <= {LONGEST_KEPT_KEY_BYTES}");
-        if !self.dialect.is_all_utf8 {
+        if !self.hash_settings.is_all_utf8 {
             condition += &format!(" AND {key} ~ '^[ -~]*$'");
         }
         format!("CASE WHEN {condition} THEN {key} END")

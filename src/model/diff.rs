@@ -184,7 +184,10 @@ impl DiffReport {
         let mut answer = format!("{found}, among {rows} in {tables}");
         let unread = self.tables.iter().filter(|table| !table.complete).count();
         if unread > 0 {
-            answer += &format!("; {} not read to the end", counted(unread as u64, "table"));
+            answer += &format!(
+                "; {} not compared to the end",
+                counted(unread as u64, "table")
+            );
         }
         answer
     }

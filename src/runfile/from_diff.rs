@@ -30,7 +30,11 @@ impl RunFile {
             Replica::OfPublications(names) => {
                 config["source"] = json!({ "publications": names });
                 if report.verdict() == Verdict::Fail {
-                    not_checked.push("that the subscriber has applied all that was written, which --subscription would show".into());
+                    not_checked.push(
+                        "that the subscriber has applied all that was written, which \
+                        --subscription would show"
+                            .into(),
+                    );
                 }
                 format!("publication {}", names.join(", "))
             }

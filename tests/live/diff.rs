@@ -147,6 +147,10 @@ fn lag_under_writes_is_no_difference_and_planted_rows_are_still_found() {
         .exits(3)
         .says("stop the writes, or use --subscription");
     assert!(unknown.count("diff.undecided") > 0);
+    // Updates leave the number of rows as it is.
+    diff(&pair, "--publication shop --table price_feed")
+        .exits(3)
+        .says("public.price_feed was written");
 
     pair.subscriber.sql(
         "DELETE FROM orders WHERE id = 1; INSERT INTO orders VALUES (-1);
@@ -182,7 +186,7 @@ fn a_subscriber_that_is_held_up_or_still_copying_leaves_rows_undecided() {
     for server in [&pair.publisher, &pair.subscriber] {
         wait_until("two sessions", || sessions_of_dba(server) == "2");
     }
-    waiting.stop().exits(3).says("not read to the end");
+    waiting.stop().exits(3).says("not compared to the end");
     let mut waiting = start_diff(&pair, "--subscription copy");
     waiting.wait_until_said("waiting for the subscriber to apply");
     pair.subscriber
@@ -209,6 +213,12 @@ fn a_subscriber_that_is_held_up_or_still_copying_leaves_rows_undecided() {
         assert_counts(&copying, "public.late", [0, 0, 0, 3]);
     }
 
+    pair.subscriber
+        .sql("UPDATE pg_subscription_rel SET srsubstate = 'f' WHERE srrelid = 'late'::regclass");
+    diff(&pair, "--subscription copy --table late")
+        .exits(3)
+        .says("its initial copy is not finished");
+
     pair.subscriber.sql("ALTER SUBSCRIPTION copy DISABLE");
     pair.subscriber
         .wait_for_row("SELECT 1 FROM pg_stat_subscription HAVING count(pid) = 0");
@@ -222,6 +232,34 @@ fn a_subscriber_that_is_held_up_or_still_copying_leaves_rows_undecided() {
     diff(&pair, "--subscription copy --table orders")
         .exits(3)
         .says("its position is unknown");
+}
+
+#[test]
+fn a_commit_that_the_subscriber_shows_before_the_publisher_is_no_difference() {
+    let pair = readable("14", "18", SHOP);
+    pair.publisher.sql(SALE);
+    pair.subscribe("");
+    pair.wait_until_ready();
+    pair.publisher
+        .sql("ALTER SYSTEM SET synchronous_standby_names = absent");
+    pair.publisher.sql("SELECT pg_reload_conf()");
+    // A commit waits only once the checkpointer has taken the setting in.
+    let waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+    let writer = Repeating::start(&pair.publisher, 10, "UPDATE orders SET status = random()");
+    pair.publisher.wait_for_row(&format!("SELECT 1 {waiting}"));
+    let visible = pair.publisher.value("SELECT status FROM orders");
+    wait_until("the subscriber to be ahead", || {
+        let flushed = "SELECT replay_lsn >= pg_current_wal_flush_lsn() FROM pg_stat_replication";
+        pair.publisher.value(flushed) == "t"
+            && pair.subscriber.value("SELECT status FROM orders") != visible
+    });
+
+    let ended = diff(&pair, "--subscription copy");
+    pair.publisher
+        .sql(&format!("SELECT pg_terminate_backend(pid) {waiting}"));
+    drop(writer);
+    let ended = ended.exits(3).says("waiting for a synchronous standby");
+    assert_counts(&ended, "public.orders", [0, 0, 0, 1]);
 }
 
 fn sessions_of_dba(server: &Server) -> String {

@@ -43,7 +43,8 @@ pub async fn compare_tables(
 
 fn table_pair(workload: &Workload, table: LoadTable) -> TablePair {
     let mut sources = Both::same(Source {
-        from: workload.qualified_name(table),
+        name: workload.qualified_name(table),
+        is_partitioned: false,
         row_filter: workload.filter_sql(),
     });
     // Hot rows are made on both sides. Any other row that the filter stops must be absent.

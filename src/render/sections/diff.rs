@@ -75,7 +75,7 @@ fn example_lines(example: &RowExample) -> Vec<String> {
     for value in &example.values {
         let column = &value.column;
         lines.push(match (&value.publisher, &value.subscriber) {
-            (Some(published), Some(applied)) if published != applied => {
+            (Some(published), Some(applied)) if example.kind == DifferenceKind::Changed => {
                 format!("  {column}: {published} on the publisher, {applied} on the subscriber")
             }
             (Some(only), _) | (None, Some(only)) => format!("  {column}: {only}"),
@@ -95,7 +95,8 @@ pub fn trailing_sequences(report: &DiffReport) -> Option<(String, Vec<&str>)> {
     let statements = report.sequences.iter().map(|it| it.setval.as_str());
     Some((
         format!(
-            "warning: {sentence}. Before a cutover, stop the writes, compare again, and run on the subscriber:"
+            "warning: {sentence}. Before a cutover, stop the writes, compare again, and run on \
+             the subscriber:"
         ),
         statements.collect(),
     ))

@@ -20,6 +20,6 @@ pub use data_type::{DataType, TypeKind};
 pub use probe::ask_each;
 pub use publication::PublishedTable;
 pub use published::{Published, Selection};
-pub use receiving::{Contents, CopyState, Receiving, copied_tables};
+pub use receiving::{Contents, CopyState, Receiving, SyncState, sync_states};
 pub use relation::{Column, Identity, Index, Relation, RelationKind, Rights};
 pub use relations::Relations;

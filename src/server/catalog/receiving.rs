@@ -36,8 +36,8 @@ pub struct Receiving {
     pub relations: Relations,
     /// The tables and partitions that are yet to be copied into, and are not known to be empty.
     pub contents: HashMap<u32, Contents>,
-    /// Whether each of the subscription's tables has been copied.
-    copied: HashMap<u32, bool>,
+    /// These are of the subscription's tables.
+    states: HashMap<u32, SyncState>,
 }
 
 impl Receiving {
@@ -66,16 +66,16 @@ impl Receiving {
     }
 
     pub fn copy_state(&self, table: &Relation) -> CopyState {
-        match self.copied.get(&table.oid) {
+        match self.states.get(&table.oid) {
             None => CopyState::Unsubscribed,
-            Some(false) => CopyState::Waiting,
-            Some(true) => CopyState::Copied,
+            Some(SyncState::Copying) => CopyState::Waiting,
+            Some(_) => CopyState::Copied,
         }
     }
 
     async fn read_states(&mut self, subscriber: &Server) -> Result<(), Error> {
         if let Some(subscription) = &self.subscription {
-            self.copied = copied_tables(subscriber, Some(subscription.oid)).await?;
+            self.states = sync_states(subscriber, Some(subscription.oid)).await?;
         }
         Ok(())
     }
@@ -94,24 +94,36 @@ impl Receiving {
     }
 }
 
-/// Says of each table of a subscription, or of any in the database, whether it has been copied.
-pub async fn copied_tables(
+/// How far the first synchronization of a table has got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SyncState {
+    /// Its copy has not committed.
+    Copying,
+    /// It has the copied rows, and the apply worker still skips its changes.
+    CatchingUp,
+    Synchronized,
+}
+
+/// Returns the state of each table of a subscription or, without one, of any in the database.
+pub async fn sync_states(
     subscriber: &Server,
     subscription: Option<u32>,
-) -> Result<HashMap<u32, bool>, Error> {
+) -> Result<HashMap<u32, SyncState>, Error> {
     let condition = subscription.map_or("true".into(), |oid| format!("srsubid = {oid}"));
-    // A copy commits its rows together with the state that follows `d`.
-    let sql = format!(
-        "SELECT srrelid, bool_and(srsubstate NOT IN ('i', 'd')) FROM pg_subscription_rel \
-         WHERE {condition} GROUP BY 1"
-    );
+    let sql = format!("SELECT srrelid, srsubstate FROM pg_subscription_rel WHERE {condition}");
     let mut connection = subscriber.connect(&[]).await?;
-    let mut copied = HashMap::new();
+    let mut states = HashMap::new();
     for row in connection.query(&sql).await? {
-        copied.insert(row.get(0)?, row.is(1)?);
+        let state = match row.get(1)? {
+            'i' | 'd' => SyncState::Copying,
+            'f' => SyncState::CatchingUp,
+            _ => SyncState::Synchronized,
+        };
+        let least = states.entry(row.get(0)?).or_insert(state);
+        *least = state.min(*least);
     }
     connection.close();
-    Ok(copied)
+    Ok(states)
 }
 
 /// A table without pages is empty, and it takes no privilege to see that.

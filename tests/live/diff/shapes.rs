@@ -78,13 +78,14 @@ const CASES: [(&str, &str, &str, &str); 10] = [
     (
         "widened",
         r#"CREATE TABLE widened (id int PRIMARY KEY, n numeric(5, 1), i int, f float4, j json,
-             c varchar(2), d date, at timestamp, zoned timestamptz, yes bool, a numeric(3, 1)[]);
+             c varchar(2), d date, at timestamp, zoned timestamptz, yes bool, a numeric(3, 1)[],
+             no bool DEFAULT false);
          INSERT INTO widened VALUES (-1, 1.5, 2, 0.1, '{"b":1,"a":2}', 'c', '2020-01-01', now(), now(),
              true, '{1}');
          ALTER PUBLICATION shop ADD TABLE widened"#,
         "CREATE TABLE widened (id bigint PRIMARY KEY, n numeric(9, 3), i numeric(9, 2), f float8,
              j jsonb, c char(5), d timestamp, at timestamptz, zoned timestamp, yes text,
-             a numeric(6, 3)[])",
+             a numeric(6, 3)[], no char(3))",
         "UPDATE widened SET n = 1.501",
     ),
     (
@@ -157,12 +158,13 @@ fn filters_lists_partitions_types_and_settings_make_no_difference_and_hide_none(
 #[test]
 fn text_is_equal_in_any_two_encodings() {
     let pair = readable("14", "18", "");
-    let schema = "CREATE TABLE words (word text PRIMARY KEY, meaning jsonb)";
+    let schema = "CREATE TABLE words (word text PRIMARY KEY, meaning jsonb, more jsonb[])";
     pair.publisher.sql(schema);
     pair.publisher.sql(
         r#"CREATE PUBLICATION shop FOR ALL TABLES;
          INSERT INTO words VALUES ('été', '{"é": [1, {"à": 2, "ab": 3}], "ab": 0}'),
-             ('ça', NULL), ('plain', '[]')"#,
+             ('ça', NULL), ('plain', '[]');
+         UPDATE words SET more = ARRAY[meaning]"#,
     );
     let publisher = conninfo(&pair.publisher, "dba");
     for encoding in ["latin1", "sql_ascii"] {

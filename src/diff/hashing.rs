@@ -34,7 +34,7 @@ impl Hashing {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Dialect {
+pub struct HashSettings {
     pub hashing: Hashing,
     /// Whether the same text is stored as other bytes.
     pub encodings_differ: bool,
@@ -50,8 +50,8 @@ struct Probed {
     hashes: String,
 }
 
-impl Dialect {
-    pub async fn find(servers: Both<&Server>) -> Result<Dialect, Error> {
+impl HashSettings {
+    pub async fn find(servers: Both<&Server>) -> Result<HashSettings, Error> {
         let (publisher, subscriber) =
             tokio::try_join!(probe(servers.publisher), probe(servers.subscriber))?;
         let encodings = [publisher.encoding.as_str(), &subscriber.encoding];
@@ -61,7 +61,7 @@ impl Dialect {
         if encodings_differ || publisher.hashes != subscriber.hashes {
             hashing = Hashing::Portable;
         }
-        Ok(Dialect {
+        Ok(HashSettings {
             hashing,
             encodings_differ,
             is_all_utf8: encodings == ["UTF8"; 2],
