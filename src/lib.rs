@@ -27,6 +27,7 @@ mod model;
 mod monitor;
 mod plan;
 mod preflight;
+mod rehearse;
 mod render;
 mod run;
 mod runfile;

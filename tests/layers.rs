@@ -31,7 +31,7 @@ const LAYERS: [(&str, &[&str]); 8] = [
         &["actor", "load", "consumer", "monitor", "faults"],
     ),
     ("run", &["run"]),
-    ("callers", &["capacity", "experiment"]),
+    ("callers", &["capacity", "rehearse", "experiment"]),
     ("output", &["runfile", "render", "metrics", "cli"]),
 ];
 

@@ -8,6 +8,7 @@ use super::clean::CleanArgs;
 use super::completions::CompletionsArgs;
 use super::diff::DiffArgs;
 use super::experiment::ExperimentArgs;
+use super::rehearse::RehearseArgs;
 use super::report::ReportArgs;
 use super::soak_args::{LoadArgs, RunArgs, TailArgs, WatchArgs};
 
@@ -62,6 +63,7 @@ Examples:
     /// Find the highest rate at which a lag limit holds and the backlog does not grow
     Capacity(CapacityArgs),
     Diff(DiffArgs),
+    Rehearse(RehearseArgs),
     Report(ReportArgs),
     /// Repeat a published benchmark on throwaway servers, and compare PostgreSQL builds
     Experiment(ExperimentArgs),
@@ -73,7 +75,7 @@ Examples:
   walsoak check dbname=shop --all-tables --subscriber 'host=new dbname=shop'
   walsoak check dbname=shop --subscription upgrade --subscriber 'host=new dbname=shop'")]
     Check(CheckArgs),
-    /// Remove what ended runs left in a database
+    /// Remove what ended runs left in a database, and what ended rehearsals left on its server
     #[command(after_help = "Example:\n  walsoak clean dbname=soak --dry-run")]
     Clean(CleanArgs),
     /// List the built-in workloads, or print one as a scenario file to start from

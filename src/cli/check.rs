@@ -7,7 +7,9 @@ use super::flags::{CONNINFO_HELP, existing_server, find_scenario};
 use super::terminal::print;
 use crate::model::Verdict;
 use crate::plan::{Plan, PublisherAddress, Readers, Source, SubscriberPlan};
-use crate::preflight::{self, Check, CheckStatus, Migration, Target, advice, subscribing};
+use crate::preflight::{
+    self, Check, CheckStatus, Migration, Target, advice, rehearsal, subscribing,
+};
 use crate::render::table::{row, table};
 use crate::server::RunObjects;
 use crate::server::catalog::Selection;
@@ -32,6 +34,9 @@ pub struct CheckArgs {
         ]
     )]
     subscription: Option<String>,
+    /// Check the two servers for `walsoak rehearse`, and the tables on the publisher only
+    #[arg(long, requires_all = ["publications", "subscriber"], conflicts_with_all = ["workload", "readers"])]
+    rehearsal: bool,
     /// Check for running this workload [default: insert, unless your own tables are named]
     #[arg(long, value_name = "NAME|FILE")]
     workload: Option<String>,
@@ -105,6 +110,8 @@ pub async fn run(args: &CheckArgs) -> Result<Verdict> {
             ..Plan::default()
         };
         subscribing::check_existing(&target, plan).await?
+    } else if args.rehearsal {
+        check_for_a_rehearsal(args, &target).await?
     } else if let Some(selection) = args.selection()
         && args.is_about_subscribing()
     {
@@ -123,6 +130,20 @@ pub async fn run(args: &CheckArgs) -> Result<Verdict> {
         return Ok(Verdict::Fail);
     }
     Ok(Verdict::Pass)
+}
+
+async fn check_for_a_rehearsal(args: &CheckArgs, target: &Target) -> Result<Vec<Check>> {
+    let plan = args.plan()?;
+    let (publisher, subscriber) = rehearsal::survey(target, &plan, RunObjects::default()).await?;
+    let migration = Migration {
+        publisher: &publisher,
+        selection: Selection::Publications(args.publications.clone()),
+        subscriber: None,
+        subscription: None,
+    };
+    let mut checks = migration.check_tables().await;
+    checks.extend(rehearsal::checks(&publisher, &subscriber, &plan).await);
+    Ok(checks)
 }
 
 async fn check_for_a_run(args: &CheckArgs, target: &Target) -> Result<Vec<Check>> {

@@ -48,7 +48,7 @@ async fn clean_server(conninfo: &str, is_dry_run: bool) -> Result<Verdict> {
     for object in &leftovers {
         if is_dry_run {
             print(&format!("would remove {object}\n")).await?;
-        } else if let Err(error) = object.remove(&mut admin).await {
+        } else if let Err(error) = object.remove(&mut admin, &server.settings).await {
             say(&format!("error: cannot remove {object}: {error}"));
             verdict = Verdict::Fail;
         } else {

@@ -13,6 +13,7 @@ mod flags;
 mod logging;
 mod output;
 mod progress;
+mod rehearse;
 mod report;
 mod signals;
 mod soak;
@@ -102,6 +103,7 @@ async fn dispatch(cli: Cli, interrupt: &Interrupt) -> Result<Verdict> {
         Command::Tail(args) => args.resolve()?.run(interrupt).await,
         Command::Capacity(args) => args.resolve()?.run(interrupt).await,
         Command::Diff(args) => diff::run(&args, interrupt).await,
+        Command::Rehearse(args) => args.resolve()?.run(interrupt).await,
         Command::Report(args) => report::run(&args).await,
         Command::Experiment(args) => experiment::run(&args, interrupt).await,
         Command::Check(args) => check::run(&args).await,

@@ -10,7 +10,7 @@ use nix::unistd::{getpgrp, tcgetpgrp};
 
 use super::terminal::{self, say};
 use crate::measure::Snapshot;
-use crate::model::RunId;
+use crate::model::{Phase, RunId};
 use crate::render::frame::{Screen, frame};
 use crate::render::progress_lines::{ProgressLines, event_line};
 
@@ -95,7 +95,14 @@ impl LiveView {
             terminal::abandon_view();
         }
         let is_in_background = tcgetpgrp(stderr()).is_ok_and(|foreground| foreground != getpgrp());
-        let command_prints = !run.plan().load_command.is_empty() && run.capacity.is_none();
+        // A rehearsal starts its command only after the copy.
+        let is_before_command =
+            run.rehearsal.is_some() && run.phases.iter().all(|span| span.phase != Phase::Load);
+        let command_prints =
+            !run.plan().load_command.is_empty() && run.capacity.is_none() && !is_before_command;
+        if command_prints && run.rehearsal.is_some() {
+            terminal::abandon_view();
+        }
         if is_in_background || command_prints {
             return false;
         }

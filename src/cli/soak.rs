@@ -12,11 +12,12 @@ use super::terminal;
 use crate::actor::wait_until;
 use crate::capacity::RateRange;
 use crate::consumer::MessageSink;
-use crate::model::Verdict;
+use crate::measure::Snapshot;
+use crate::model::{Reason, RehearsalProblem, Verdict};
 use crate::plan::Plan;
-use crate::render::summary;
+use crate::render::{sections, summary};
 use crate::runfile::RunFile;
-use crate::{capacity, run};
+use crate::{capacity, rehearse, run};
 
 const USUAL_SAVE: Duration = Duration::from_secs(1);
 /// After a signal, a file that cannot be written within this time is given up.
@@ -28,6 +29,8 @@ pub enum Job {
     RunOnce,
     /// Run it with its messages on standard output, in the summary's place.
     PrintMessages,
+    /// Make a database and a subscription for it, and run it on those.
+    Rehearse,
     /// Run it at one rate after another.
     Search {
         range: RateRange,
@@ -64,10 +67,15 @@ impl Soak {
         interrupt.listen()?;
         let target = self.server.target(plan, &self.subscriber).await?;
         let state = &interrupt.state;
+        let mut refusal = None;
         let file = if let Job::Search { range, baseline } = self.job {
             let last_step =
                 capacity::search(plan, range, baseline, &target, state, &mut output).await?;
             RunFile::new(&last_step, plan)
+        } else if self.job == Job::Rehearse {
+            let run = rehearse::rehearse(plan, &target, state, &mut output).await?;
+            refusal = refusal_of(&run);
+            RunFile::new(&run, plan)
         } else {
             let mut sink: Option<MessageSink> = None;
             if prints_messages {
@@ -83,7 +91,10 @@ impl Soak {
         let saving = output.close(file.clone());
         let _ = tokio::time::timeout(USUAL_SAVE, wait_until(|| saving.is_finished())).await;
         if !prints_messages {
-            let summary = summary::render(&file);
+            let summary = match refusal {
+                Some(_) => sections::answers(&file).text(),
+                None => summary::render(&file),
+            };
             if let Some(printed) = interrupt
                 .with_grace(OUTPUT_GRACE, terminal::print(&summary))
                 .await
@@ -97,6 +108,17 @@ impl Soak {
             .with_grace(SAVE_GRACE, saving)
             .await
             .context("gave up writing the run's files")???;
-        Ok(file.verdict)
+        match refusal {
+            Some(error) => Err(anyhow!(error)),
+            None => Ok(file.verdict),
+        }
+    }
+}
+
+/// Says why a rehearsal could not be held, unless something else has failed it.
+fn refusal_of(run: &Snapshot) -> Option<String> {
+    match run.reasons.first()? {
+        Reason::Rehearsal(RehearsalProblem::CouldNotRun { error }) => Some(error.clone()),
+        _ => None,
     }
 }

@@ -162,7 +162,7 @@ fn missing_program(bin: &Path) -> Option<&'static str> {
 
 /// Returns the directories that may hold an installation: those on PATH, the one that `pg_config`
 /// names, and those that packages use.
-fn candidate_directories() -> Vec<PathBuf> {
+pub fn candidate_directories() -> Vec<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let mut directories: Vec<PathBuf> = env::split_paths(&path).collect();
     if let Ok(output) = Command::new("pg_config").arg("--bindir").output() {
@@ -197,8 +197,9 @@ fn unprivileged_user() -> Result<Option<User>> {
     Ok(Some(user))
 }
 
-/// Reads `postgres (PostgreSQL) 17.5 (Debian …)` or `postgres (PostgreSQL) 19devel`.
-fn parse_version(output: &str) -> Option<(u32, u32)> {
+/// Reads `postgres (PostgreSQL) 17.5 (Debian …)` or `postgres (PostgreSQL) 19devel`. pg_dump
+/// gives its version in the same way.
+pub fn parse_version(output: &str) -> Option<(u32, u32)> {
     let version = output.split_whitespace().nth(2)?;
     let major = leading_number(version)?;
     let minor = match version.split_once('.') {

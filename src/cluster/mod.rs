@@ -16,7 +16,7 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result, bail};
 use tracing::debug;
 
-pub use installation::Installation;
+pub use installation::{Installation, candidate_directories, parse_version};
 
 /// The watchdog gets the path of `pg_ctl` as `$1`, and the directory to remove as `$2`.
 /// `ps` shows it as `walsoak-keeper`.

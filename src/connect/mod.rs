@@ -8,6 +8,7 @@ mod auth_policy;
 mod certificate;
 mod connection;
 mod conninfo;
+mod copy_in;
 mod dial;
 mod dial_options;
 mod environment;

@@ -123,6 +123,13 @@ impl Settings {
         pinned
     }
 
+    /// Returns these settings for another database of the same server, with the same password.
+    pub(crate) fn with_database(&self, name: &str) -> Settings {
+        let mut settings = self.clone();
+        settings.keywords.set("dbname", name);
+        settings
+    }
+
     pub(crate) fn application_name(&self) -> &str {
         self.get("application_name")
     }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use crate::Lsn;
-use crate::measure::Delivery;
+use crate::measure::{Amount, Delivery};
 use crate::model::{Stage, Traffic, Work};
 
 const MAX_ENTRIES: usize = 1 << 16;
@@ -31,6 +31,13 @@ pub struct Unapplied {
 }
 
 impl Unapplied {
+    pub fn amount(&self) -> Amount {
+        Amount {
+            commits: self.commits,
+            rows: self.work.rows,
+        }
+    }
+
     /// Records a sample of `stage` for each of these commits, which were dealt with at `done_at`.
     pub fn record_lag(&self, stage: Stage, done_at: Instant, tally: &mut Delivery) {
         let samples = &mut tally.of_load_mut(self.load).samples;

@@ -16,7 +16,7 @@ use async_trait::async_trait;
 pub use backlog::SharedBacklog;
 pub use judged_slot::JudgedSlot;
 pub use reader::{MessageSink, Reader, ReaderFaults, ReaderSetup, SharedReaderFaults};
-pub use subscription::{SUBSCRIBER_POLL_INTERVAL, Subscription};
+pub use subscription::{RehearsedSubscription, SUBSCRIBER_POLL_INTERVAL, Subscription};
 
 use crate::measure::{ConsumerStatus, Delivery};
 use crate::model::{ConsumerId, TableComparison};

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::whereabouts::{Upstream, Whereabouts};
 use crate::actor::{ActorContext, Journal};
-use crate::model::ConsumerProblem;
 use crate::model::names::some_of;
 use crate::model::units::{Size, Span};
+use crate::model::{ConsumerProblem, RehearsalSlot};
 use crate::plan::Plan;
 use crate::replication::{Client, SlotOptions};
 use crate::server::{Object, PROCESS_DESCRIPTION, Server};
@@ -140,7 +140,8 @@ impl SlotMaker {
 
     fn announce_durable(&self, name: &str) {
         self.publisher.objects.add(Object::Slot(name.into()));
-        if self.publisher.cluster.is_none() {
+        // A rehearsal has said this at its start, of all its slots.
+        if self.publisher.cluster.is_none() && RehearsalSlot::named(name).is_none() {
             self.journal.info(format!(
                 "slot {name} is durable: if walsoak is killed it keeps retaining WAL, until \
                  `walsoak clean CONNINFO` or SELECT pg_drop_replication_slot('{name}')"

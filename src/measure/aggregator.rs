@@ -11,8 +11,8 @@ use super::timeline::Timeline;
 use super::verdict;
 
 use crate::model::{
-    ConsumerId, ConsumerKind, Event, EventKind, Latency, Note, Phase, PhaseSpan, Point, Reason,
-    Stage, TableComparison,
+    ConsumerId, ConsumerKind, DiffProgress, DiffReport, Event, EventKind, Latency, Note, Phase,
+    PhaseSpan, Point, Reason, RehearsalReport, RehearsalSlot, Stage, TableComparison,
 };
 
 const MAX_WARNINGS: usize = 100;
@@ -97,6 +97,18 @@ impl Aggregator {
         self.snapshot.consumers[consumer].comparison = comparison;
     }
 
+    pub fn rehearsal_mut(&mut self) -> &mut RehearsalReport {
+        self.snapshot.rehearsal.get_or_insert_default()
+    }
+
+    pub fn set_diff_progress(&mut self, progress: DiffProgress) {
+        self.snapshot.diff_progress = Some(progress);
+    }
+
+    pub fn set_diff(&mut self, diff: DiffReport) {
+        self.snapshot.diff = Some(diff);
+    }
+
     /// Ends the present phase, and starts the clock of the next.
     pub fn begin_phase(&mut self, phase: Phase, consumer: Option<&ConsumerId>, now: Instant) {
         let at_seconds = self.seconds_at(now);
@@ -153,10 +165,19 @@ impl Aggregator {
         self.snapshot.elapsed_seconds = elapsed;
         self.extend_phase(elapsed);
         self.merge_loads(&readings.written, readings.load_end_seconds, &mut point);
+        let is_measuring = readings.publisher.is_measuring;
         self.merge_publisher(readings.publisher, &mut point);
         self.merge_consumers(readings.consumers, &mut point);
         if elapsed <= readings.load_end_seconds {
-            self.follow_trends();
+            match &mut self.snapshot.rehearsal {
+                None => self.follow_trends(elapsed),
+                Some(rehearsal) if is_measuring => {
+                    rehearsal.lag_measured_seconds += point.seconds;
+                    let measured_seconds = rehearsal.lag_measured_seconds;
+                    self.follow_trends(measured_seconds);
+                }
+                Some(_) => {}
+            }
         }
         self.merge_entries(readings.entries);
 
@@ -203,8 +224,14 @@ impl Aggregator {
         snapshot.clock = publisher.clock;
         snapshot.other_slots.clear();
         let id = snapshot.info.id;
+        let rehearsal_slot =
+            RehearsalSlot::among(id, publisher.slots.iter().map(|slot| &slot.name));
         for mut report in publisher.slots {
             if id.owns(&report.name) && report.name != id.subscription_slot() {
+                continue;
+            }
+            // A rehearsal reports its slots itself, and has one for every table.
+            if rehearsal_slot.is_some_and(|slot| slot.has_sync_slot(&report.name)) {
                 continue;
             }
             if !snapshot.publisher_is_up {
@@ -222,9 +249,7 @@ impl Aggregator {
     fn merge_consumers(&mut self, readings: Vec<(ConsumerStatus, Delivery)>, point: &mut Point) {
         let subject = self.snapshot.subject().map(|subject| subject.id.clone());
         for (consumer, (status, tally)) in self.snapshot.consumers.iter_mut().zip(readings) {
-            if consumer.id.kind == ConsumerKind::Reader
-                && let Some(slot) = &status.slot
-            {
+            if let Some(slot) = &status.slot {
                 point.max_retained_bytes = point.max_retained_bytes.max(slot.retained_bytes);
             }
             if consumer.id.is_first_reader() {
@@ -247,8 +272,7 @@ impl Aggregator {
         }
     }
 
-    fn follow_trends(&mut self) {
-        let at_seconds = self.snapshot.elapsed_seconds;
+    fn follow_trends(&mut self, at_seconds: f64) {
         if at_seconds < self.snapshot.plan().warmup.seconds() {
             return;
         }

@@ -5,11 +5,13 @@
 //! Nothing here does I/O, and every time is an argument.
 
 mod aggregator;
+mod catch_up;
 mod clock;
 mod commit_clock;
 mod delivery;
 mod events;
 mod feedback;
+mod headroom;
 mod observed;
 mod positions;
 mod rates;
@@ -22,10 +24,12 @@ mod trend;
 pub mod verdict;
 
 pub use aggregator::{Aggregator, JournalEntries, Readings};
+pub use catch_up::CatchUp;
 pub use clock::ServerClock;
 pub use commit_clock::{ClockPoll, CommitClock, CommitStamps};
 pub use delivery::{Delivery, LoadDelivery, OTHER_TABLES};
 pub use events::TimedEvent;
+pub use headroom::{Amount, HeadroomMeter, NoHeadroom};
 pub use observed::{Observed, PositionId, PositionSource};
 pub use positions::{POLL_INTERVAL, Positions, decodable};
 pub use rates::{LatestTimes, Rates, WriteTally};

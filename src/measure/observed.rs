@@ -46,6 +46,7 @@ struct ConsumerPosition {
 /// A copy of what is known of the publisher at one moment.
 pub struct PublisherStatus {
     pub is_up: bool,
+    pub is_measuring: bool,
     pub longest_blind: Duration,
     pub clock: Option<ClockReport>,
     pub slots: Vec<SlotReport>,
@@ -63,7 +64,8 @@ pub struct Observed {
     pub slots_polled_at: Option<Instant>,
     /// When the server last turned the monitor away, because it was shutting down or starting.
     pub refused_at: Option<Instant>,
-    /// Peaks count from here on, which is the end of the warm-up.
+    /// Peaks count from here on, which is the end of the warm-up. A rehearsal unsets it for as
+    /// long as it gives its subscription a backlog.
     pub measuring_from: Option<Instant>,
     polled_at: Option<Instant>,
     polling_fails: bool,
@@ -129,6 +131,7 @@ impl Observed {
     pub fn publisher_status(&self, now: Instant, wall_clock: Timestamp) -> PublisherStatus {
         PublisherStatus {
             is_up: self.publisher_is_up(now),
+            is_measuring: self.is_measuring(now),
             longest_blind: self.longest_blind(now),
             clock: self.clock.map(|clock| ClockReport {
                 offset_seconds: clock.offset_seconds(now, wall_clock),

@@ -9,9 +9,10 @@ use super::rates::{Rates, WriteTally};
 use super::trend::Trend;
 use crate::Timestamp;
 use crate::model::{
-    Behind, CapacityReport, ClockReport, ConsumerId, ConsumerKind, FeedbackReport, Latencies,
-    Phase, PhaseSpan, Point, Reason, RunId, ServerReport, SlotReport, SubscriptionReport,
-    TableComparison, Verdict, WaitReport, add_latencies,
+    Behind, CapacityReport, ClockReport, ConsumerId, ConsumerKind, DiffProgress, DiffReport,
+    FeedbackReport, Latencies, Phase, PhaseSpan, Point, Reason, RehearsalReport, RunId,
+    ServerReport, SlotReport, SubscriptionReport, TableComparison, Verdict, WaitReport,
+    add_latencies,
 };
 use crate::plan::Plan;
 use crate::replication::StreamOptions;
@@ -63,6 +64,10 @@ pub struct Snapshot {
     pub reasons: Vec<Reason>,
     /// The search so far, if this run is one of its steps.
     pub capacity: Option<CapacityReport>,
+    pub rehearsal: Option<RehearsalReport>,
+    /// This is how far a rehearsal's diff has got, while it runs.
+    pub diff_progress: Option<DiffProgress>,
+    pub diff: Option<DiffReport>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -159,6 +164,9 @@ impl Snapshot {
             is_complete: false,
             reasons: vec![Reason::StillRunning],
             capacity: None,
+            rehearsal: None,
+            diff_progress: None,
+            diff: None,
         }
     }
 

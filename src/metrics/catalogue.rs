@@ -83,6 +83,17 @@ metrics! {
         "What a subscription's initial copy was seen to copy during the run.";
     COPY_LEFT: Gauge "walsoak_consumer_copy_left_seconds" [consumer]
         "An estimate of the time that an initial copy still needs. Absent while unknown.";
+    REHEARSAL_PHASE: Gauge "walsoak_rehearsal_phase" [phase]
+        "1 for the phase that a rehearsal is in.";
+    REHEARSAL_COPY: Gauge "walsoak_rehearsal_copy_seconds" []
+        "How long a rehearsal's initial copy has taken.";
+    REHEARSAL_RETAINED: Gauge "walsoak_rehearsal_peak_retained_bytes" []
+        "The most WAL that a slot of a rehearsal's subscription has retained.";
+    REHEARSAL_HEADROOM: Gauge "walsoak_rehearsal_headroom_ratio" []
+        "How many times the traffic a rehearsal's subscription applies. Absent until measured.";
+    REHEARSAL_DIFF: Gauge "walsoak_rehearsal_diff_rows" [kind]
+        "Rows that a rehearsal's diff has read, or found missing, extra, changed or undecided.";
+
     SUBSCRIBER_UP: Gauge "walsoak_subscriber_up" []
         "1 while the subscription's apply worker runs.";
     SUBSCRIBER_BEHIND: Gauge "walsoak_subscriber_behind_seconds" []

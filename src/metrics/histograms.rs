@@ -45,7 +45,7 @@ fn other_reader_stages(run: &Snapshot) -> &'static [Stage] {
 }
 
 fn samples_of(run: &Snapshot, consumer: usize, load: Option<usize>) -> Option<&Samples> {
-    Some(&run.consumers[consumer].delivery.of_load(load)?.samples)
+    Some(&run.consumers.get(consumer)?.delivery.of_load(load)?.samples)
 }
 
 /// Returns the samples of `stage` that `now` has and `before` has not, those of the warm-up too.

@@ -4,6 +4,7 @@ mod catalogue;
 mod endpoint;
 mod histograms;
 mod registry;
+mod rehearsal;
 mod subjects;
 mod values;
 
@@ -50,6 +51,7 @@ impl Exporter {
         histograms::publish(&mut self.registry, &run, self.previous.as_deref());
         values::publish_tables(&mut self.registry, &run, &mut self.labelled_tables);
         values::publish(&mut self.registry, &run);
+        rehearsal::publish(&mut self.registry, &run);
         for consumer in &run.consumers {
             subjects::publish(&mut self.registry, consumer);
         }

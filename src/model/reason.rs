@@ -6,6 +6,7 @@ use super::capacity::SearchProblem;
 use super::consumer::ConsumerId;
 use super::consumer_problem::ConsumerProblem;
 use super::finding::FindingKind;
+use super::rehearsal_problem::RehearsalProblem;
 use super::retention::Retention;
 use super::server::ServerRole;
 use super::slot::Behind;
@@ -48,6 +49,8 @@ pub enum Reason {
         name: String,
         problem: SubscriptionProblem,
     },
+
+    Rehearsal(RehearsalProblem),
 
     // These concern the limits. A lag without a `load` is that of the whole stream.
     LagAboveLimit {
@@ -212,6 +215,7 @@ impl Reason {
             Reason::Consumer(problem) => problem.verdict(),
             Reason::Subscription { problem, .. } => problem.verdict(),
             Reason::Slot { problem, .. } => problem.verdict(),
+            Reason::Rehearsal(problem) => problem.verdict(),
             Reason::Findings { .. }
             | Reason::TableDiffers { .. }
             | Reason::LagAboveLimit { .. }
@@ -277,6 +281,7 @@ impl fmt::Display for Reason {
             ),
 
             Reason::Consumer(problem) => problem.fmt(f),
+            Reason::Rehearsal(problem) => problem.fmt(f),
             Reason::Subscription { name, problem } => write!(f, "subscription {name} {problem}"),
             Reason::TableDiffers { difference } => f.write_str(difference),
             Reason::NotCompared => f.write_str("the subscriber's tables were not compared"),

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::Lsn;
 use crate::model::units::Size;
-use crate::model::{Excess, RunId, SlotRow};
+use crate::model::{Excess, RehearsalSlot, RunId, SlotRow};
 use crate::plan::Plan;
 
 /// What each slot retained when it was first seen. The runs of one command share it.
@@ -51,6 +51,15 @@ impl WalGuard {
         }
     }
 
+    /// Whether the run made `slot`, or its rehearsal's subscription did.
+    pub fn is_ours(&self, slot: &SlotRow, all: &[SlotRow]) -> bool {
+        if !SlotRow::is_for_initial_copy(&slot.name) {
+            return self.run_id.owns(&slot.name);
+        }
+        let rehearsal = RehearsalSlot::among(self.run_id, all.iter().map(|slot| &slot.name));
+        rehearsal.is_some_and(|rehearsal| rehearsal.has_sync_slot(&slot.name))
+    }
+
     /// Returns a slot for which the run must stop. `new_bytes` have been written since the last call.
     pub fn check<'s>(
         &self,
@@ -61,7 +70,7 @@ impl WalGuard {
         let mut initial = self.initial.lock();
         initial.retain(|name, _| slots.iter().any(|slot| slot.name == *name));
         for slot in slots {
-            let is_ours = self.run_id.owns(&slot.name);
+            let is_ours = self.is_ours(slot, slots);
             if !is_ours && !matches!(self.other_slots, OtherSlots::Guard) {
                 continue;
             }

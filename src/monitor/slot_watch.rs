@@ -144,7 +144,7 @@ impl SlotWatch {
         }
         Reason::RetainedWal(Retention {
             slot: slot.name.clone(),
-            is_ours: self.info.id.owns(&slot.name),
+            is_ours: self.guard.is_ours(slot, poll.slots),
             excess,
             cause,
         })

@@ -5,6 +5,7 @@ mod fault;
 mod limits;
 mod load;
 mod rate;
+mod rehearsal;
 mod scenario;
 mod shape;
 mod stream;
@@ -18,6 +19,7 @@ pub use fault::{Fault, FaultKind};
 pub use limits::Limits;
 pub use load::{Arrivals, Load, Writers};
 pub use rate::{PerSecond, Profile, Rate};
+pub use rehearsal::RehearsalPlan;
 pub use scenario::Scenario;
 pub use shape::{Identity, Method, RowRange, Shape};
 pub use stream::{ReadMode, Readers, StreamPlan, StreamingMode};
@@ -52,6 +54,7 @@ pub struct Plan {
     pub slot: SlotPlan,
     pub stream: StreamPlan,
     pub subscriber: Option<SubscriberPlan>,
+    pub rehearsal: Option<RehearsalPlan>,
     /// Whether the tables and the publication stay, for somebody else's consumer.
     pub keep_objects: bool,
     pub stop: Stop,
@@ -64,7 +67,8 @@ pub struct Plan {
 pub struct SubscriberPlan {
     /// Where the subscriber finds the publisher, if that is not where we do.
     pub publisher_address: Option<PublisherAddress>,
-    /// The name of the user's subscription, which walsoak follows in place of making its own.
+    /// The name of the user's subscription, which walsoak follows in place of making its own. A
+    /// rehearsal puts its own here once it has made it, since that is followed in the same way.
     pub subscription: Option<String>,
 }
 
@@ -156,15 +160,20 @@ impl Plan {
         self.subscriber.is_some() && self.existing_subscription().is_none()
     }
 
-    /// Returns when the load is stopped, if it has not ended before.
+    /// Returns when the load is stopped, if it has not ended before. A rehearsal's load begins only
+    /// after the copy, so its end is not known in advance.
     pub fn load_deadline(&self) -> Option<Span> {
+        if self.rehearsal.is_some() {
+            return None;
+        }
         Some(Span(self.stop.duration?.0 + self.command_grace.0))
     }
 
     /// Returns how long a consumer that makes progress is waited for at the end. The user's
     /// subscription may be hours behind, which is worth waiting for only after a load of the run's.
     pub fn drain_limit(&self) -> Duration {
-        if self.existing_subscription().is_some() && !self.writes_load() {
+        if self.existing_subscription().is_some() && !self.writes_load() && self.rehearsal.is_none()
+        {
             return WATCH_DRAIN_LIMIT;
         }
         Duration::MAX

@@ -8,6 +8,7 @@ mod existing;
 mod migration;
 mod other_slots;
 mod publisher;
+pub mod rehearsal;
 mod resources;
 mod same_publisher;
 mod schema;

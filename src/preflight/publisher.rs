@@ -128,7 +128,7 @@ pub fn may_replicate(facts: &Facts) -> Check {
     Check::failure(NAME, text)
 }
 
-fn standby_names(facts: &Facts, plan: &Plan) -> Check {
+pub fn standby_names(facts: &Facts, plan: &Plan) -> Check {
     const NAME: &str = "synchronous standby";
     let names = facts.setting("synchronous_standby_names");
     let us = &facts.application_name;

@@ -69,7 +69,7 @@ fn version(subscriber: &Server, publisher: &Server, plan: &Plan) -> Check {
     Check::ok(NAME, format!("PostgreSQL {}", facts.report.version))
 }
 
-async fn may_subscribe(subscriber: &Subscriber) -> Check {
+pub async fn may_subscribe(subscriber: &Subscriber) -> Check {
     const NAME: &str = "subscriptions";
     let facts = &subscriber.server.facts;
     let role = &facts.quoted_role;
@@ -99,7 +99,7 @@ async fn may_subscribe(subscriber: &Subscriber) -> Check {
     }
 }
 
-fn unknown_keywords(subscriber: &Subscriber) -> Option<Check> {
+pub fn unknown_keywords(subscriber: &Subscriber) -> Option<Check> {
     let left_out = &subscriber.link.left_out;
     if left_out.is_empty() {
         return None;
@@ -150,7 +150,7 @@ fn two_phase(facts: &Facts, publisher: &Facts, plan: &Plan) -> Option<Check> {
     })
 }
 
-fn way_to_publisher(subscriber: &Subscriber, publisher: &Server, plan: &Plan) -> Check {
+pub fn way_to_publisher(subscriber: &Subscriber, publisher: &Server, plan: &Plan) -> Check {
     const NAME: &str = "way to the publisher";
     let facts = &subscriber.server.facts;
     if facts.major >= 16 && !facts.is_superuser && !subscriber.link.has_password() {

@@ -7,11 +7,12 @@ use anyhow::{Context, Result};
 
 use super::advice::{max_slot_wal_keep_size, open_prepared_transactions, replication_login};
 use super::check::{Check, Checklist};
+use super::common::leftovers;
 use super::migration::Migration;
 use super::{Target, inspect, publisher};
 use crate::model::RunId;
 use crate::plan::{Plan, Source};
-use crate::server::Topic::{Role, Settings, Slots, Usage};
+use crate::server::Topic::{Leftovers, Role, Settings, Slots, Usage};
 use crate::server::catalog::Selection;
 use crate::server::{Facts, ObjectList, RunObjects, Server};
 
@@ -88,19 +89,29 @@ async fn on_publisher(server: &Server) -> Vec<Check> {
     }
     list.add(&[Usage], open_prepared_transactions(facts));
     list.add(&[Settings], max_slot_wal_keep_size(facts));
+    list.add(&[Leftovers], leftovers(facts));
     list.checks
 }
 
 fn on_subscriber(server: &Server, publisher: &Server) -> Vec<Check> {
     let facts = &server.facts;
+    let mut list = Checklist::new(facts);
+    list.add(&[Role, Usage], subscriber_version(server, publisher));
+    list.add(&[Role], owner(facts));
+    room_to_subscribe(&mut list, facts);
+    list.add(&[Leftovers], leftovers(facts));
+    for check in &mut list.checks {
+        check.text.insert_str(0, "on the subscriber: ");
+    }
+    list.checks
+}
+
+pub(super) fn room_to_subscribe(list: &mut Checklist, facts: &Facts) {
     let origins = if facts.major >= 18 {
         "max_active_replication_origins"
     } else {
         "max_replication_slots"
     };
-    let mut list = Checklist::new(facts);
-    list.add(&[Role, Usage], subscriber_version(server, publisher));
-    list.add(&[Role], owner(facts));
     for (name, setting) in [
         ("workers", "max_logical_replication_workers"),
         ("origins", origins),
@@ -108,10 +119,6 @@ fn on_subscriber(server: &Server, publisher: &Server) -> Vec<Check> {
         let check = room(facts, name, setting, facts.usage.subscriptions);
         list.add(&[Settings, Usage], check);
     }
-    for check in &mut list.checks {
-        check.text.insert_str(0, "on the subscriber: ");
-    }
-    list.checks
 }
 
 fn subscriber_version(server: &Server, publisher: &Server) -> Check {

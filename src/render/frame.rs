@@ -1,7 +1,8 @@
 //! One picture of the live view.
 
 use super::cells::behind;
-use super::labels::{Labels, work_after_load};
+use super::labels::{Labels, rehearsal_work, work_after_load};
+use super::progress_lines::running_diff;
 use super::sections::{self, Breakdown};
 use super::series::{self, Series};
 use super::subject_facts::{other_slots_now, subject_label};
@@ -72,6 +73,9 @@ type StyledLine = Vec<(Style, String)>;
 pub fn frame(run: &Snapshot, screen: Screen) -> Vec<String> {
     let width = WIDEST.min(screen.width.saturating_sub(1));
     let mut lines = vec![progress(run)];
+    if let Some(diff) = running_diff(run) {
+        lines.push(vec![(Yellow, diff)]);
+    }
     for consumer in run.consumers.iter().rev() {
         if consumer.id.is_subject() {
             lines.push(subject(consumer));
@@ -97,6 +101,10 @@ pub fn frame(run: &Snapshot, screen: Screen) -> Vec<String> {
     } else {
         // Each Enter that is pressed leaves the top line behind, so that one is blank.
         lines.insert(0, StyledLine::new());
+    }
+    // Before a rehearsal has its run, there is nothing but its first line to show.
+    if run.rehearsal.is_some() && run.consumers.is_empty() {
+        lines = vec![StyledLine::new(), progress(run)];
     }
     lines.truncate(room);
     lines
@@ -143,7 +151,7 @@ fn progress(run: &Snapshot) -> StyledLine {
     }
     let mut line = vec![(Bold, title + "  ")];
     let mut time = seconds(elapsed.floor());
-    if let Some(work) = work_after_load(run) {
+    if let Some(work) = rehearsal_work(run).or(work_after_load(run)) {
         time += &format!(", {work}");
     } else if let Some(done) = share_done(run) {
         let filled = (done.min(1.0) * BAR_WIDTH as f64) as usize;

@@ -3,6 +3,7 @@
 
 use crate::diagnose::Diagnosis;
 use crate::measure::Snapshot;
+use crate::model::units::seconds;
 use crate::model::{ConsumerId, ConsumerKind, Phase, Stage};
 use crate::runfile::RunFile;
 use crate::runfile::evidence::subjects;
@@ -86,6 +87,36 @@ pub fn work_after_load(run: &Snapshot) -> Option<String> {
             Some(format!("draining {}", consumer.id))
         }
         Phase::Compare => Some("comparing the tables".into()),
-        Phase::Prepare | Phase::Load | Phase::Clean => None,
+        Phase::Prepare
+        | Phase::Copy
+        | Phase::Load
+        | Phase::Pause
+        | Phase::CatchUp
+        | Phase::Clean => None,
     }
+}
+
+/// Says what a rehearsal is doing, and how much of its load is left.
+pub fn rehearsal_work(run: &Snapshot) -> Option<String> {
+    let plan = run.plan().rehearsal.as_ref()?;
+    let in_phase = run.phases.last().map_or(0.0, |span| span.seconds);
+    let left = |of: f64, gone: f64| seconds((of - gone).max(0.0).ceil());
+    let mut work = match run.phase() {
+        Phase::Prepare => return Some("checking, and loading the schema".into()),
+        Phase::Copy => return Some("copying".into()),
+        Phase::Clean => return Some("cleaning up".into()),
+        Phase::Drain | Phase::Compare => return work_after_load(run),
+        Phase::Load => String::from("measuring lag"),
+        Phase::Pause => format!("paused for {} more", left(plan.pause.seconds(), in_phase)),
+        Phase::CatchUp => String::from("catching up"),
+    };
+    if let Some(duration) = run.plan().stop.duration
+        && let Some(load) = run.phases.iter().find(|span| span.phase == Phase::Load)
+    {
+        work += &format!(
+            ", {} of the load left",
+            left(duration.seconds(), run.elapsed_seconds - load.at_seconds)
+        );
+    }
+    Some(work)
 }

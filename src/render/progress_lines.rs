@@ -1,13 +1,13 @@
 //! Progress for a log, or for a terminal that cannot show the live view.
 
 use super::cells::behind;
-use super::labels::{Labels, work_after_load};
+use super::labels::{Labels, rehearsal_work, work_after_load};
 use super::sections::{event_name, running_copy, troubles};
 use super::series::{self, Series};
 use super::subject_facts::{other_slots_now, subject_label};
 use crate::measure::Snapshot;
 use crate::model::units::{Size, counted, figure, grouped, seconds};
-use crate::model::{ConsumerKind, DiffProgress, Event};
+use crate::model::{ConsumerKind, DiffProgress, Event, Phase};
 
 pub const LINE_SECONDS: f64 = 5.0;
 
@@ -20,7 +20,7 @@ pub fn event_line(event: &Event) -> String {
     )
 }
 
-pub fn diff_line(progress: &DiffProgress) -> String {
+fn diff_progress(progress: &DiffProgress) -> String {
     let mut parts = vec![
         format!(
             "compared {} of {}",
@@ -42,11 +42,20 @@ pub fn diff_line(progress: &DiffProgress) -> String {
     if !found.is_empty() {
         parts.push(found);
     }
-    format!(
-        "{:>8}  {}",
-        seconds(progress.seconds.floor()),
-        parts.join(", ")
-    )
+    parts.join(", ")
+}
+
+pub fn diff_line(progress: &DiffProgress) -> String {
+    let time = seconds(progress.seconds.floor());
+    format!("{time:>8}  {}", diff_progress(progress))
+}
+
+/// Says how far a rehearsal's diff is, for as long as it runs.
+pub fn running_diff(run: &Snapshot) -> Option<String> {
+    if run.phase() != Phase::Compare {
+        return None;
+    }
+    run.diff_progress.as_ref().map(diff_progress)
 }
 
 /// Makes one plain line every few seconds of one run. Its fields are as of the last line.
@@ -65,7 +74,8 @@ impl ProgressLines {
         }
         let mut parts = Vec::new();
         let work_after_load = work_after_load(run);
-        parts.extend(work_after_load.clone());
+        parts.extend(rehearsal_work(run).or(work_after_load.clone()));
+        parts.extend(running_diff(run));
         parts.extend(self.subjects(run));
         // A rate that spans the end of the load would be diluted by the time after it.
         if work_after_load.is_none() {

@@ -17,11 +17,14 @@ use crate::runfile::evidence::{evidence, subjects};
 const PARAGRAPH_WIDTH: usize = 79;
 /// The summary lists this many events in a table. The page and the run file have the rest.
 const LISTED_EVENTS: usize = 10;
+
 /// It lists this many compared tables, and the page and the run file again have the rest.
 const LISTED_TABLES: usize = 25;
+/// It lists this many of the tables that a rehearsal has copied.
+const LISTED_COPIES: usize = 10;
 
 pub fn render(run: &RunFile) -> String {
-    let mut blocks = vec![line(&sections::heading(run))];
+    let mut blocks = vec![sections::answers(run).text(), line(&sections::heading(run))];
     if run.is_only_a_diff() {
         blocks.extend(run.diff.as_ref().map(diff));
         let mut conclusion = conclusion(run);
@@ -33,6 +36,7 @@ pub fn render(run: &RunFile) -> String {
         blocks.push(conclusion);
         return join_blocks(blocks);
     }
+    blocks.push(sections::copied_tables(run, LISTED_COPIES).text());
     if run.capacity.is_some() {
         blocks.push(line("The last step:"));
     }
@@ -59,7 +63,11 @@ pub fn render(run: &RunFile) -> String {
     blocks.push(sections::slots(run).text());
     blocks.push(sections::faults(run, LISTED_EVENTS).text());
     blocks.push(sections::server_changes(run, LISTED_EVENTS).text());
-    if run.reader.is_none() && run.loads.is_empty() && run.slots.is_empty() {
+    if run.reader.is_none()
+        && run.loads.is_empty()
+        && run.slots.is_empty()
+        && run.rehearsal.is_none()
+    {
         blocks.push(line("The server has no logical slot."));
     }
     if let Some(capacity) = &run.capacity {

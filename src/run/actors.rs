@@ -10,8 +10,8 @@ use futures::future::try_join_all;
 use crate::Timestamp;
 use crate::actor::{ActorContext, Journal, RunControl, wait_until};
 use crate::consumer::{
-    Consumer, JudgedSlot, MessageSink, Reader, ReaderSetup, SUBSCRIBER_POLL_INTERVAL,
-    SharedBacklog, SharedReaderFaults, Subscription,
+    Consumer, JudgedSlot, MessageSink, Reader, ReaderSetup, RehearsedSubscription,
+    SUBSCRIBER_POLL_INTERVAL, SharedBacklog, SharedReaderFaults, Subscription,
 };
 use crate::load::Generator;
 use crate::measure::{Readings, RunInfo, SubscriberInfo};
@@ -33,6 +33,7 @@ pub struct Actors {
     /// They are drained in this order, so the first reader is before those whose commits it times.
     pub consumers: Vec<Box<dyn Consumer>>,
     pub first_reader_faults: SharedReaderFaults,
+    pub rehearsed: Option<RehearsedSubscription>,
     workloads: Vec<Arc<Workload>>,
 }
 
@@ -79,6 +80,7 @@ impl Actors {
             generators,
             consumers: Vec::new(),
             first_reader_faults: SharedReaderFaults::default(),
+            rehearsed: None,
             workloads,
         };
         actors.add_consumers(sink);
@@ -119,6 +121,7 @@ impl Actors {
                 &self.workloads,
                 subscription_backlog,
             );
+            self.rehearsed = subscription.rehearsed();
             self.consumers.push(Box::new(subscription));
         }
         if let Some(name) = &plan.limits.judge_slot {
@@ -162,7 +165,10 @@ impl Actors {
 
     /// Starts the run's clock, and with it the writers.
     pub fn start_load(&self, start: Instant) {
-        self.context.observed.lock().measuring_from = Some(start + self.info.plan.warmup.0);
+        // A rehearsal measures only after its copy.
+        if self.rehearsed.is_none() {
+            self.context.observed.lock().measuring_from = Some(start + self.info.plan.warmup.0);
+        }
         let was_first = self.context.control.load.start.set(start).is_ok();
         debug_assert!(was_first);
     }

@@ -43,7 +43,8 @@ pub async fn clean_up(
     Some(failure)
 }
 
-async fn clean_server(server: &Server, keep_tables: bool) -> Result<(), String> {
+/// Removes what the run has on one server, and waits a little for one that is away.
+pub async fn clean_server(server: &Server, keep_tables: bool) -> Result<(), String> {
     let began = Instant::now();
     let attempts = async {
         let mut backoff = Backoff::default();

@@ -20,6 +20,7 @@ use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use actors::Actors;
+pub use clean::clean_server;
 use supervisor::Supervisor;
 
 use crate::Timestamp;
@@ -27,14 +28,14 @@ use crate::actor::Journal;
 use crate::consumer::MessageSink;
 use crate::load::{CommandGroup, CommandOutput, LoadCommand};
 use crate::measure::{Aggregator, Snapshot};
-use crate::model::{Note, Phase, Reason};
+use crate::model::{Note, Phase, Reason, RehearsalReport};
 use crate::monitor::InitialRetainedWal;
 use crate::plan::Plan;
-use crate::preflight::{self, Check, CheckStatus, Target};
+use crate::preflight::{self, Check, CheckStatus, Inspection, Target};
 use crate::server::RunObjects;
 
 /// The journal and the tallies are collected this often.
-const TICK: Duration = Duration::from_millis(100);
+pub const TICK: Duration = Duration::from_millis(100);
 
 /// Hears how a run is going, on the task that called [`run`]. It must never block: whatever can,
 /// such as writing to a terminal or a file, belongs on another thread.
@@ -76,7 +77,7 @@ pub async fn run(
     // The user has already heard these, but they belong in the run file too.
     let mut warnings = target.publisher.settings.warnings().to_vec();
     let prepared = catching_panics(prepare(&mut actors, &mut warnings, state, observer)).await;
-    let command = match prepared {
+    let command = match prepared.and_then(|()| spawn_command(&actors.info.plan, state)) {
         Ok(command) => command,
         Err(error) => {
             actors.stop().await;
@@ -112,14 +113,56 @@ pub async fn run(
     Ok(snapshot)
 }
 
-async fn catching_panics<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+/// Runs a rehearsal whose database and subscription are there, and adds its findings to `report`.
+///
+/// An error means that the copy never began. The caller cleans up either way.
+pub async fn rehearse(
+    inspection: Inspection,
+    report: RehearsalReport,
+    mut warnings: Vec<String>,
+    state: &CommandState,
+    observer: &mut dyn Observer,
+) -> Result<Snapshot> {
+    let mut actors = Actors::new(inspection, Journal::default(), None)?;
+    let (Some(plan), Some(subscription)) =
+        (actors.info.plan.rehearsal.clone(), actors.rehearsed.clone())
+    else {
+        bail!("the plan has no rehearsal");
+    };
+    if let Err(error) = catching_panics(prepare(&mut actors, &mut warnings, state, observer)).await
+    {
+        actors.stop().await;
+        return Err(error);
+    }
+
+    let start = Instant::now();
+    let mut aggregator = start_load(&actors, &warnings, start);
+    *aggregator.rehearsal_mut() = report;
+    let supervisor = Supervisor::new(&actors, &mut aggregator, observer, &state.cancel, start);
+    let supervised = AssertUnwindSafe(supervisor.rehearse(&plan, subscription, state))
+        .catch_unwind()
+        .await;
+    actors.stop().await;
+
+    let last_readings = actors.take_readings();
+    for note in &last_readings.entries.notes {
+        observer.note(note);
+    }
+    aggregator.merge_tallies(last_readings);
+    if supervised.is_err() {
+        aggregator.add_problem(Reason::Panicked);
+    }
+    Ok(aggregator.finish())
+}
+
+pub async fn catching_panics<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     match AssertUnwindSafe(work).catch_unwind().await {
         Ok(result) => result,
         Err(_) => bail!(Reason::Panicked),
     }
 }
 
-async fn unless_interrupted<T>(
+pub async fn unless_interrupted<T>(
     state: &CommandState,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
@@ -145,13 +188,13 @@ fn enforce(checks: &[Check], journal: &Journal) -> Result<()> {
     Ok(())
 }
 
-/// Gets everything ready, and starts the user's load command if there is one.
+/// Gets every actor ready.
 async fn prepare(
     actors: &mut Actors,
     warnings: &mut Vec<String>,
     state: &CommandState,
     observer: &mut dyn Observer,
-) -> Result<Option<LoadCommand>> {
+) -> Result<()> {
     tracing::info!(phase = %Phase::Prepare, run = %actors.info.id, "a phase begins");
     let journal = actors.context.journal.clone();
     let prepare = actors.prepare(state.initial_retained_wal.clone());
@@ -159,8 +202,12 @@ async fn prepare(
         state,
         reading_journal(prepare, &journal, warnings, observer),
     )
-    .await?;
-    let Some((program, arguments)) = actors.info.plan.load_command.split_first() else {
+    .await
+}
+
+/// Starts the user's load command, if there is one.
+fn spawn_command(plan: &Plan, state: &CommandState) -> Result<Option<LoadCommand>> {
+    let Some((program, arguments)) = plan.load_command.split_first() else {
         return Ok(None);
     };
     Ok(Some(LoadCommand::spawn(

@@ -35,6 +35,9 @@ pub fn config_of(plan: &Plan) -> Value {
     if let Some(workload) = &plan.workload {
         config["workload"] = json!(workload);
     }
+    if let Some(rehearsal) = &plan.rehearsal {
+        config["rehearsal"] = json!(rehearsal);
+    }
     if let Some(subscriber) = &plan.subscriber {
         let address = subscriber.publisher_address.as_ref();
         let address = address.map(|address| json!({ "host": address.host, "port": address.port }));

@@ -10,9 +10,9 @@ use serde_with::skip_serializing_none;
 
 use crate::model::{
     Behind, CapacityReport, ClockReport, ConsumerKind, DiffReport, Event, FeedbackReport,
-    FindingCounts, FindingKind, Latencies, Latency, PhaseSpan, Point, ProcessReport, RowCounts,
-    ServerReport, SessionCounts, SlotReport, SubscriptionReport, TableComparison,
-    TransactionsReport, Verdict, WaitReport,
+    FindingCounts, FindingKind, Latencies, Latency, PhaseSpan, Point, ProcessReport,
+    RehearsalReport, RowCounts, ServerReport, SessionCounts, SlotReport, SubscriptionReport,
+    TableComparison, TransactionsReport, Verdict, WaitReport,
 };
 
 pub const FORMAT: u32 = 1;
@@ -52,6 +52,7 @@ pub struct RunFile {
     /// The first reader's slot.
     pub reader: Option<SlotReport>,
     pub subscriber: Option<SubscriberSection>,
+    pub rehearsal: Option<RehearsalReport>,
     pub capacity: Option<CapacityReport>,
     pub diff: Option<DiffReport>,
     /// The logical slots that are not our readers'.

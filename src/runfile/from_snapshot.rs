@@ -46,7 +46,9 @@ impl RunFile {
                 .map(|consumer| consumer_section(run, consumer))
                 .collect(),
             subscriber: subscriber_section(run),
+            rehearsal: run.rehearsal.clone(),
             capacity: run.capacity.clone(),
+            diff: run.diff.clone(),
             slots: run.other_slots.clone(),
             clock: run.clock,
             longest_blind_seconds: run.longest_blind_seconds,

@@ -21,6 +21,7 @@ const SETTINGS: &str = "\
     superuser_reserved_connections max_locks_per_transaction hot_standby_feedback \
     default_transaction_read_only max_logical_replication_workers max_active_replication_origins \
     max_parallel_apply_workers_per_subscription wal_retrieve_retry_interval \
+    max_sync_workers_per_subscription \
     synchronized_standby_slots";
 
 const ROLE: &str = "
@@ -29,7 +30,7 @@ const ROLE: &str = "
         current_database(), quote_ident(current_database()),
         rolsuper OR rolreplication OR 'rds_replication' IN (TABLE mine),
         has_database_privilege(current_database(), 'CREATE'),
-        rolsuper, rolsuper OR 'pg_create_subscription' IN (TABLE mine)
+        rolsuper, rolsuper OR 'pg_create_subscription' IN (TABLE mine), rolsuper OR rolcreatedb
     FROM pg_roles WHERE rolname = current_user";
 
 /// A CONNECTION LIMIT is for the role that logged in, and does not hold for a superuser. The
@@ -121,6 +122,7 @@ pub struct Facts {
     pub may_replicate: bool,
     pub may_create: bool,
     pub may_subscribe: bool,
+    pub may_create_database: bool,
     pub is_superuser: bool,
     pub usage: Usage,
     /// The publications of this database.
@@ -196,6 +198,7 @@ impl Facts {
         self.may_create = row.is(5)?;
         self.is_superuser = row.is(6)?;
         self.may_subscribe = row.is(7)?;
+        self.may_create_database = row.is(8)?;
         Ok(())
     }
 

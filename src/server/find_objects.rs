@@ -1,9 +1,10 @@
 //! Finds what runs have made in a database, also if somebody has changed it since.
 
 use super::object::Object;
+use super::sync_slots::sync_slots_of;
 use crate::Error;
 use crate::connect::Connection;
-use crate::model::RunId;
+use crate::model::{RehearsalSlot, RunId};
 
 /// The rows come in the order of removal: a subscription reads a slot, a slot does the most harm,
 /// and prepared transactions lock the tables. A table has a row only if it has left its schema.
@@ -28,11 +29,16 @@ const CANDIDATES: &str = "
             FROM marks JOIN pg_class c ON (classoid, objoid) = (c.tableoid, c.oid)
             JOIN pg_namespace n ON n.oid = relnamespace
             WHERE strpos(description, ' ' || nspname || '.') = 0
-                AND obj_description(n.oid, 'pg_namespace') IS DISTINCT FROM description)
+                AND obj_description(n.oid, 'pg_namespace') IS DISTINCT FROM description
+        UNION ALL
+        SELECT 7, CASE WHEN datallowconn THEN 'database' ELSE 'closed database' END, datname,
+            quote_ident(datname), shobj_description(oid, 'pg_database')
+        FROM pg_database
+        WHERE datname LIKE 'walsoak%' OR shobj_description(oid, 'pg_database') LIKE 'Made by run %')
     SELECT kind, name, sql_name, comment FROM objects
     WHERE name LIKE 'walsoak%' OR comment LIKE '%walsoak%' ORDER BY place, sql_name";
 
-/// Finds what any run has made in this database.
+/// Finds what any run has made in this database, and the databases of rehearsals on this server.
 pub async fn find_objects(admin: &mut Connection) -> Result<Vec<(RunId, Object)>, Error> {
     let mut found = Vec::new();
     for row in admin.query(CANDIDATES).await? {
@@ -42,6 +48,13 @@ pub async fn find_objects(admin: &mut Connection) -> Result<Vec<(RunId, Object)>
             sql_name: row.get(2)?,
             comment: row.optional(3)?.unwrap_or_default(),
         };
+        if let Some(slot) = RehearsalSlot::named(&candidate.name)
+            && candidate.kind == "slot"
+        {
+            for name in sync_slots_of(admin, slot).await? {
+                found.push((slot.run, Object::SyncSlot(slot, name)));
+            }
+        }
         found.extend(candidate.recognize());
     }
     Ok(found)
@@ -72,6 +85,9 @@ impl Candidate {
             "subscription" if is_unchanged => Object::Subscription(id),
             "publication" if is_unchanged => Object::Publication(id),
             "schema" if is_unchanged => Object::Schema(id),
+            "database" | "closed database" if is_unchanged => Object::Database(id),
+            // Its run ended between making it and marking it.
+            "closed database" if self.comment.is_empty() => Object::Database(id),
             _ => Object::Changed {
                 kind: self.kind,
                 name: self.sql_name,

@@ -46,7 +46,6 @@ pub struct Server {
     pub facts: Facts,
     /// What the run has made there.
     pub objects: ObjectList,
-    /// This is unknown where the role may not read it.
     system_id: Option<u64>,
 }
 
@@ -103,6 +102,11 @@ impl Server {
         Ok(server)
     }
 
+    /// This is unknown where the role may not read it.
+    pub fn system_id(&self) -> Option<u64> {
+        self.system_id
+    }
+
     pub fn is_same_cluster(&self, other: &Server) -> bool {
         self.system_id == other.system_id && self.facts.usage.started == other.facts.usage.started
     }
@@ -133,7 +137,7 @@ impl Server {
         let mut admin = self.admin().await?;
         let result = self
             .objects
-            .remove_all(&mut admin, self.run_id, keep_tables)
+            .remove_all(&mut admin, &self.settings, self.run_id, keep_tables)
             .await;
         admin.close();
         result

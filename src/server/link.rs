@@ -1,4 +1,4 @@
-//! The connection string by which our subscription reaches the publisher.
+//! The connection string by which our subscription reaches the publisher, or pg_dump or psql a server.
 
 use super::subscription::quote_conninfo_value;
 use crate::connect::Settings;
@@ -47,18 +47,13 @@ pub struct Link {
 }
 
 impl Link {
-    /// Takes our own settings for the publisher, at the address where the subscriber finds it.
-    pub fn new(
-        publisher: &Settings,
-        publisher_major: u32,
-        subscriber_major: u32,
-        plan: &Plan,
-    ) -> Link {
+    /// Takes our own settings for a server, as far as a libpq of version `major` knows them.
+    pub fn for_libpq(settings: &Settings, major: u32) -> Link {
         let mut link = Link {
             pairs: Vec::new(),
             left_out: Vec::new(),
         };
-        for (given, value) in publisher.libpq_pairs() {
+        for (given, value) in settings.libpq_pairs() {
             let Some(&(keyword, mut since)) = NEEDED_KEYWORDS.iter().find(|(key, _)| *key == given)
             else {
                 continue;
@@ -66,12 +61,23 @@ impl Link {
             if keyword == "sslrootcert" && value == "system" {
                 since = KNOWS_SYSTEM_ROOTS;
             }
-            if subscriber_major >= since {
+            if major >= since {
                 link.pairs.push((keyword, value));
             } else {
                 link.left_out.push(keyword);
             }
         }
+        link
+    }
+
+    /// Takes our own settings for the publisher, at the address where the subscriber finds it.
+    pub fn new(
+        publisher: &Settings,
+        publisher_major: u32,
+        subscriber_major: u32,
+        plan: &Plan,
+    ) -> Link {
+        let mut link = Link::for_libpq(publisher, subscriber_major);
         if let Some(subscriber) = &plan.subscriber
             && let Some(address) = &subscriber.publisher_address
         {
@@ -92,6 +98,12 @@ impl Link {
 
     pub fn has_password(&self) -> bool {
         self.get("password").is_some()
+    }
+
+    /// Takes the password out, so that the rest can be a program's argument.
+    pub fn take_password(&mut self) -> Option<String> {
+        let place = self.pairs.iter().position(|(key, _)| *key == "password")?;
+        Some(self.pairs.remove(place).1)
     }
 
     pub fn conninfo(&self) -> String {

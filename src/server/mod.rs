@@ -4,6 +4,7 @@ mod activity;
 mod alterations;
 mod backoff;
 pub mod catalog;
+pub mod database;
 mod exclusive;
 mod facts;
 mod find_objects;
@@ -15,6 +16,7 @@ mod object;
 mod objects;
 mod poll;
 mod publishers;
+pub mod rehearsal_subscription;
 mod run_lock;
 mod run_objects;
 mod schema;
@@ -23,6 +25,7 @@ mod subscriber;
 pub mod subscription;
 mod subscription_row;
 mod subscription_status;
+mod sync_slots;
 mod xid;
 
 pub use activity::{PROCESS_DESCRIPTION, oldest_open_transaction, reads_publications};
@@ -30,6 +33,7 @@ pub use backoff::Backoff;
 pub use exclusive::{is_lock_refusal, lock_tables_sql, only};
 pub use facts::{Facts, Topic};
 pub use handle::{Endpoint, Server};
+pub use link::Link;
 pub use objects::{Inventory, Object, ObjectList};
 pub use poll::{
     PositionPoll, SlotPoller, poll_position, poll_slots, poll_timeline, within_answer_limit,

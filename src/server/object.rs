@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use postgres_protocol::escape::escape_literal;
 
+use super::database::drop_database;
 use super::exclusive::{drop_tables, run_without_queueing};
-use crate::connect::Connection;
-use crate::model::RunId;
+use super::sync_slots::{end_walsenders, sync_slots_of};
+use crate::connect::{Connection, Settings};
+use crate::model::{RehearsalSlot, RunId};
 use crate::{Error, sqlstate};
 
 /// One transaction makes or drops this many tables. It holds several locks for each.
@@ -15,16 +17,22 @@ pub(super) const TABLES_AT_ONCE: usize = 50;
 /// A slot stays in use for a moment after its session has ended.
 const DROP_SLOT_ATTEMPTS: usize = 100;
 const DROP_SLOT_PAUSE: Duration = Duration::from_millis(20);
+/// A table synchronization worker that has been started reaches the publisher within this time.
+const SYNC_WORKER_START: Duration = Duration::from_secs(1);
 
 /// Only what was found on the server under its own name is removed, so each such name has passed
-/// [`RunId::owning`] and needs no quoting.
+/// [`RunId::owning`] or [`RehearsalSlot::has_sync_slot`], and needs no quoting.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Object {
     Subscription(RunId),
+    /// This is a slot with which the subscription of that rehearsal copies a table.
+    SyncSlot(RehearsalSlot, String),
     Slot(String),
     Prepared(String),
     Publication(RunId),
     Schema(RunId),
+    /// A rehearsal's database goes with all that is in it, its subscription included.
+    Database(RunId),
     /// Somebody has renamed or moved it, or replaced its comment. It may be theirs now, so walsoak
     /// names it and never removes it.
     Changed {
@@ -37,7 +45,8 @@ impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Object::Subscription(id) => write!(f, "subscription {id}"),
-            Object::Slot(name) => write!(f, "slot {name}"),
+            Object::Database(id) => write!(f, "database {id}"),
+            Object::Slot(name) | Object::SyncSlot(_, name) => write!(f, "slot {name}"),
             Object::Prepared(gid) => write!(f, "prepared transaction {gid}"),
             Object::Publication(id) => write!(f, "publication {id}"),
             Object::Schema(id) => write!(f, "schema {id}"),
@@ -55,11 +64,17 @@ impl Object {
         matches!(self, Object::Changed { .. })
     }
 
-    pub async fn remove(&self, admin: &mut Connection) -> Result<(), Error> {
+    /// `settings` are those that `admin` was opened with.
+    pub async fn remove(&self, admin: &mut Connection, settings: &Settings) -> Result<(), Error> {
         tracing::debug!("removing {self}");
         match self {
             Object::Subscription(id) => drop_subscription(admin, *id).await,
-            Object::Slot(name) => drop_slot(admin, name).await,
+            Object::SyncSlot(owner, name) => drop_slot(admin, name, Some(*owner)).await,
+            Object::Slot(name) => match RehearsalSlot::named(name) {
+                Some(slot) => drop_rehearsal_slot(admin, slot).await,
+                None => drop_slot(admin, name, None).await,
+            },
+            Object::Database(id) => drop_database(admin, settings, *id).await,
             Object::Prepared(gid) => roll_back_prepared(admin, gid).await,
             Object::Publication(id) => drop_publication(admin, *id).await,
             Object::Schema(id) => drop_schema(admin, *id).await,
@@ -96,7 +111,31 @@ async fn roll_back_prepared(admin: &mut Connection, gid: &str) -> Result<(), Err
     Ok(())
 }
 
-async fn drop_slot(admin: &mut Connection, name: &str) -> Result<(), Error> {
+/// This slot is the only record of which sync slots are ours, so it stays for as long as one does.
+async fn drop_rehearsal_slot(admin: &mut Connection, slot: RehearsalSlot) -> Result<(), Error> {
+    let was_connected = end_walsenders(admin, slot).await?;
+    drop_sync_slots(admin, slot).await?;
+    drop_slot(admin, &slot.to_string(), Some(slot)).await?;
+    // A subscription that still lives may have begun another copy before it lost its slot.
+    if was_connected {
+        tokio::time::sleep(SYNC_WORKER_START).await;
+        end_walsenders(admin, slot).await?;
+    }
+    drop_sync_slots(admin, slot).await
+}
+
+async fn drop_sync_slots(admin: &mut Connection, slot: RehearsalSlot) -> Result<(), Error> {
+    for name in sync_slots_of(admin, slot).await? {
+        drop_slot(admin, &name, Some(slot)).await?;
+    }
+    Ok(())
+}
+
+async fn drop_slot(
+    admin: &mut Connection,
+    name: &str,
+    rehearsal: Option<RehearsalSlot>,
+) -> Result<(), Error> {
     // The run's subscription may still be there, where we cannot reach it. Its walsender is known
     // by its application name, and no other session is ended.
     let evict = format!(
@@ -108,6 +147,9 @@ async fn drop_slot(admin: &mut Connection, name: &str) -> Result<(), Error> {
     let mut attempt = 1;
     loop {
         admin.query(&evict).await?;
+        if let Some(slot) = rehearsal {
+            end_walsenders(admin, slot).await?;
+        }
         let Err(error) = admin.query(&drop).await else {
             return Ok(());
         };

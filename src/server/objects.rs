@@ -9,7 +9,7 @@ use super::find_objects::find_objects;
 pub use super::object::Object;
 use super::run_lock::{LivingRun, end_other_sessions, living_runs};
 use crate::Error;
-use crate::connect::Connection;
+use crate::connect::{Connection, Settings};
 use crate::model::RunId;
 
 /// What runs have in one database.
@@ -71,6 +71,7 @@ impl ObjectList {
     pub(super) async fn remove_all(
         &self,
         admin: &mut Connection,
+        settings: &Settings,
         run: RunId,
         keep_tables: bool,
     ) -> Result<(), Error> {
@@ -87,7 +88,7 @@ impl ObjectList {
             if keep_tables && !matches!(object, Object::Slot(_) | Object::Prepared(_)) {
                 continue;
             }
-            match object.remove(admin).await {
+            match object.remove(admin, settings).await {
                 Ok(()) => self.0.lock().retain(|left| left != object),
                 Err(error) => result = Err(error),
             }

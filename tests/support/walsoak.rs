@@ -75,7 +75,7 @@ impl Walsoak {
         let (dir, metrics_port) = (TempDir::new().unwrap(), free_port());
         let mut arguments = shell_words::split(arguments).unwrap();
         if arguments.first().is_some_and(|command| {
-            ["run", "watch", "tail", "load", "capacity"].contains(&command.as_str())
+            ["run", "watch", "tail", "load", "capacity", "rehearse"].contains(&command.as_str())
         }) {
             for (flag, value) in [
                 ("--report", "run.json".into()),

@@ -53,6 +53,7 @@ pub struct Sampler {
     context: ActorContext,
     history: Arc<Mutex<History>>,
     notable_held_bytes: u64,
+    is_rehearsal: bool,
     threads: Threads,
 }
 
@@ -68,6 +69,7 @@ impl Sampler {
                 lag_limits,
             )))),
             notable_held_bytes: NOTABLE_HELD_BYTES.min(retained_limit / 2),
+            is_rehearsal: plan.rehearsal.is_some(),
             threads: Threads::new(&context.journal, &context.control),
         }
     }
@@ -77,6 +79,7 @@ impl Sampler {
             context: self.context.clone(),
             history: self.history.clone(),
             notable_held_bytes: self.notable_held_bytes,
+            is_rehearsal: self.is_rehearsal,
             on_publisher: Session::new(ServerRole::Publisher, &self.context.journal),
             on_subscriber: Session::new(ServerRole::Subscriber, &self.context.journal),
             target,
@@ -100,6 +103,7 @@ struct SamplerThread {
     context: ActorContext,
     history: Arc<Mutex<History>>,
     notable_held_bytes: u64,
+    is_rehearsal: bool,
     target: SamplingTarget,
     on_publisher: Session<WalsenderPoll>,
     on_subscriber: Session<WorkerPoll>,
@@ -211,6 +215,8 @@ impl SamplerThread {
         sample.has_unsent_wal =
             sent.is_some_and(|sent| observed.positions.behind(sent, now).seconds > UNSENT_SECONDS);
         sample.readers_position = observed.readers_position();
+        sample.is_excused =
+            self.is_rehearsal && !observed.is_measuring(now) && !sample.is_copying();
     }
 
     fn add_backlog(&self, sample: &mut Sample, now: Instant) {

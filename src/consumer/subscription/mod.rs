@@ -4,11 +4,14 @@
 mod compare;
 mod conclusion;
 mod copy;
+mod copy_times;
 mod monitor;
 mod own;
 mod pace;
 mod published;
+mod rehearsed;
 mod state;
+mod steering;
 mod stoppage;
 mod table_watch;
 mod tables;
@@ -25,6 +28,7 @@ use monitor::SubscriptionMonitor;
 use own::OwnSubscription;
 pub use pace::SUBSCRIBER_POLL_INTERVAL;
 use published::PublishedWatch;
+pub use rehearsed::RehearsedSubscription;
 use state::Handles;
 
 use super::Consumer;
@@ -35,7 +39,7 @@ use crate::actor::{ActorContext, Threads, wait_until};
 use crate::measure::{ConsumerStatus, Delivery, PositionSource, decodable};
 use crate::model::{ConsumerId, SubscriptionReport, TableComparison};
 use crate::plan::Plan;
-use crate::replication::StreamOptions;
+use crate::replication::{SlotOptions, StreamOptions};
 use crate::server::{Backoff, Subscriber};
 use crate::workload::Workload;
 use crate::{Error, Lsn};
@@ -67,8 +71,8 @@ impl Subscription {
         backlog: SharedBacklog,
     ) -> Subscription {
         let id = match plan.existing_subscription() {
-            Some(name) => ConsumerId::subscription_named(name),
-            None => ConsumerId::subscription(),
+            Some(name) if plan.rehearsal.is_none() => ConsumerId::subscription_named(name),
+            _ => ConsumerId::subscription(),
         };
         Subscription {
             run: Handles {
@@ -80,6 +84,7 @@ impl Subscription {
                 position_id: context.observed.lock().add_position(),
                 backlog,
                 has_reader: plan.has_reader(),
+                is_rehearsal: plan.rehearsal.is_some(),
                 state: Arc::default(),
                 report: Arc::default(),
             },
@@ -91,6 +96,13 @@ impl Subscription {
             sampler: Sampler::new(plan, context),
             threads: Threads::new(&context.journal, &context.control),
         }
+    }
+
+    pub fn rehearsed(&self) -> Option<RehearsedSubscription> {
+        if !self.run.is_rehearsal {
+            return None;
+        }
+        Some(RehearsedSubscription(self.run.clone()))
     }
 
     fn is_existing(&self) -> bool {
@@ -143,6 +155,14 @@ impl Consumer for Subscription {
             }
         };
         let slot = row.slot.clone().unwrap_or_default();
+        if self.run.is_rehearsal {
+            let options = SlotOptions {
+                durable: true,
+                two_phase: false,
+            };
+            let mut client = self.slot_maker.connect().await?;
+            self.slot_maker.create(&mut client, &slot, options).await?;
+        }
         let oid = row.oid;
         let retry_interval = subscriber
             .server
@@ -150,7 +170,7 @@ impl Consumer for Subscription {
             .duration("wal_retrieve_retry_interval");
         *report.lock() = SubscriptionReport {
             name: row.name.clone(),
-            existing: own.is_none(),
+            existing: own.is_none() && !self.run.is_rehearsal,
             restart_seconds: (retry_interval + RESTART_ALLOWANCE).as_secs_f64(),
             slot: slot.clone(),
             publications: row.publications.clone(),
@@ -175,7 +195,7 @@ impl Consumer for Subscription {
         launch.await.context("cannot poll the subscriber")?;
 
         // A position that is older than our first poll has no age.
-        if self.is_existing() {
+        if self.is_existing() && !self.run.is_rehearsal {
             let has_age = wait_until(|| {
                 let behind = self.status(Instant::now()).behind;
                 behind.is_some_and(|behind| !behind.at_least)

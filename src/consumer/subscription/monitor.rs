@@ -8,6 +8,7 @@ use super::conclusion::conclude;
 use super::own::OwnSubscription;
 use super::pace::{SUBSCRIBER_POLL_INTERVAL, time_to_poll};
 use super::state::Handles;
+use super::steering::Steering;
 use super::table_watch::TableWatch;
 use super::visibility::Visibility;
 use super::worker::WorkerHistory;
@@ -16,10 +17,10 @@ use crate::connect::Connection;
 use crate::measure::{PositionSource, decodable};
 use crate::model::names::some_of;
 use crate::model::{
-    Behind, EventKind, Reason, ServerRole, SubscriptionErrors, SubscriptionProblem,
+    Behind, EventKind, Reason, ServerRole, Standstill, SubscriptionErrors, SubscriptionProblem,
 };
 use crate::server::{
-    ApplyWorker, Backoff, SubscriptionRow, WorkerActivity, poll_errors, poll_workers,
+    ApplyWorker, Backoff, SubscriptionRow, SyncWorker, WorkerActivity, poll_errors, poll_workers,
     prepare_worker_poll, within_answer_limit,
 };
 use crate::{Error, Lsn};
@@ -28,12 +29,16 @@ use crate::{Error, Lsn};
 const CATALOG_INTERVAL: Duration = Duration::from_secs(1);
 /// This is the least `logical_decoding_work_mem`, which a transaction fills before it is streamed.
 const NEVER_STREAMED_BYTES: u64 = 64 << 10;
+/// While lag is not measured, its measurement is taken to begin this far ahead.
+const NOT_SOON: Duration = Duration::from_secs(3600);
 
 pub struct SubscriptionMonitor {
     run: Handles,
     /// This is the subscription as the run found or made it.
     subscription: SubscriptionRow,
     own: Option<OwnSubscription>,
+    /// Only a rehearsal has this.
+    steering: Option<Steering>,
     worker: WorkerHistory,
     visibility: Visibility,
     table_watch: TableWatch,
@@ -55,6 +60,7 @@ impl SubscriptionMonitor {
         let now = Instant::now();
         let start = own.as_ref().map_or(Lsn::ZERO, |own| own.start);
         SubscriptionMonitor {
+            steering: run.is_rehearsal.then(Steering::default),
             run,
             table_watch: TableWatch::new(subscription.oid),
             subscription,
@@ -146,6 +152,9 @@ impl SubscriptionMonitor {
     }
 
     fn time_to_poll(&self, polled_at: Instant) -> Duration {
+        if self.run.state.lock().rehearsal.is_timing() {
+            return SUBSCRIBER_POLL_INTERVAL.saturating_sub(polled_at.elapsed());
+        }
         if !self.run.has_reader {
             return time_to_poll(polled_at.elapsed(), None, None);
         }
@@ -159,11 +168,17 @@ impl SubscriptionMonitor {
     }
 
     async fn poll(&mut self, connection: &mut Connection) -> Result<(), Error> {
+        if let Some(steering) = &mut self.steering {
+            steering
+                .steer(connection, &self.run, self.worker.present.is_some())
+                .await?;
+        }
         let is_catalog_due = Instant::now() >= self.catalog_due;
         let workers =
             poll_workers(connection, self.worker.present.as_ref(), is_catalog_due).await?;
         let now = Instant::now();
-        let has_stopped = self.worker.present.is_some() && workers.apply.is_none();
+        let has_stopped =
+            self.worker.present.is_some() && workers.apply.is_none() && !self.is_held();
         self.follow_worker(workers.apply, now);
         self.table_watch.copy.observe_workers(&workers.sync);
         if has_stopped || is_catalog_due {
@@ -176,6 +191,9 @@ impl SubscriptionMonitor {
         }
         self.time_commits(now);
         self.look_at_tables(connection, now).await?;
+        if self.run.is_rehearsal {
+            self.follow_rehearsal(&workers.sync, now);
+        }
 
         let (is_enabled, apply_errors) = {
             let report = self.run.report.lock();
@@ -196,6 +214,25 @@ impl SubscriptionMonitor {
         Ok(())
     }
 
+    /// Whether a rehearsal keeps the subscription from running.
+    fn is_held(&self) -> bool {
+        self.steering.as_ref().is_some_and(Steering::is_holding)
+    }
+
+    fn follow_rehearsal(&mut self, sync_workers: &[SyncWorker], now: Instant) {
+        let restart_seconds = self.run.report.lock().restart_seconds;
+        let is_workerless = self.worker.standstill(restart_seconds, now)
+            == Some(Standstill::NoLastingWorker)
+            && self.run.context.observed.lock().publisher_is_up(now);
+        let rehearsal = &mut self.run.state.lock().rehearsal;
+        rehearsal.copy.observe_workers(sync_workers, now);
+        if is_workerless {
+            rehearsal.workerless_since.get_or_insert(now);
+        } else {
+            rehearsal.workerless_since = None;
+        }
+    }
+
     fn follow_worker(&mut self, worker: Option<ApplyWorker>, now: Instant) {
         let (confirmed, flush) = {
             let observed = self.run.context.observed.lock();
@@ -211,7 +248,17 @@ impl SubscriptionMonitor {
         self.worker
             .observe(worker, known.unwrap_or_default(), decodable(flush), now);
         self.visibility.record_position(self.worker.applied, now);
-        self.run.report.lock().worker_starts = self.worker.starts;
+        if self.is_held() {
+            self.worker.excuse(now);
+        }
+        {
+            let planned = self
+                .steering
+                .as_ref()
+                .map_or(0, |steering| steering.planned_starts);
+            let starts = &mut self.run.report.lock().worker_starts;
+            *starts = self.worker.starts.saturating_sub(planned).max(*starts);
+        }
         if self.worker.present.is_none() {
             self.table_watch.copy.forget_attempts();
         }
@@ -258,7 +305,7 @@ impl SubscriptionMonitor {
             let reason = self.reason(SubscriptionProblem::OtherPublications);
             self.run.context.journal.objection(reason);
         }
-        report.enabled = row.enabled;
+        report.enabled = row.enabled || self.is_held();
         report.disable_on_error = row.disable_on_error;
         report.publications = row.publications;
         let Some(counters) = counters else {
@@ -329,8 +376,14 @@ impl SubscriptionMonitor {
         } = &self.run;
         let restart_seconds = self.run.report.lock().restart_seconds;
         let applied = self.worker.applied;
+        let mut has_read_the_pause = false;
         let (by_position, is_measuring) = {
             let mut observed = self.run.context.observed.lock();
+            if let Some(steering) = &self.steering {
+                self.visibility.measured_from =
+                    Some(observed.measuring_from.unwrap_or(now + NOT_SOON));
+                has_read_the_pause = observed.readers_position() >= Some(steering.enabled_at_lsn);
+            }
             observed.record_position(*position_id, applied, PositionSource::Polled(now));
             (
                 observed.positions.behind(applied, now),
@@ -343,8 +396,17 @@ impl SubscriptionMonitor {
             let Some(commit) = backlog.lock().pop_applied(applied) else {
                 break;
             };
+            if let Some(meter) = &mut state.rehearsal.meter {
+                meter.record_applied(commit.committed_at, commit.amount(), now);
+            }
             let tables = &self.table_watch.tables;
             self.visibility.add(commit, tables, now, &mut state.tally);
+        }
+        if let Some(meter) = &mut state.rehearsal.meter
+            && has_read_the_pause
+        {
+            let next = backlog.lock().front().map(|commit| commit.committed_at);
+            meter.record_poll(next.unwrap_or(now), now);
         }
         state.polled_at = Some(now);
         state.applied = applied;
@@ -414,6 +476,12 @@ impl SubscriptionMonitor {
         self.visibility
             .release(tables, Instant::now(), &mut state.tally);
         state.tables_as_of = Some(as_of);
+        if self.run.is_rehearsal && !state.rehearsal.copy.is_complete {
+            state
+                .rehearsal
+                .copy
+                .observe_tables(&tables.subscribed, Instant::now());
+        }
         Ok(())
     }
 

@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::copy_times::CopyTimes;
 use super::tables::PublishedTables;
 use crate::Lsn;
 use crate::actor::ActorContext;
 use crate::consumer::backlog::SharedBacklog;
-use crate::measure::{Delivery, PositionId};
+use crate::measure::{Delivery, HeadroomMeter, PositionId};
 use crate::model::{Behind, SubscriptionReport};
 use crate::server::Subscriber;
 
@@ -22,6 +23,7 @@ pub struct Handles {
     /// The first reader fills this, if there is one.
     pub backlog: SharedBacklog,
     pub has_reader: bool,
+    pub is_rehearsal: bool,
     pub state: SharedState,
     pub report: Arc<Mutex<SubscriptionReport>>,
 }
@@ -51,4 +53,25 @@ pub struct SubscriptionState {
     pub tables_wanted_at: Option<Instant>,
     /// The drain sets this too. Later commits are not the run's.
     pub end: Option<Lsn>,
+
+    pub rehearsal: RehearsalState,
+}
+
+/// This is used only for the subscription of a rehearsal.
+#[derive(Default)]
+pub struct RehearsalState {
+    /// The supervisor sets this, and the polling thread enables or disables the subscription.
+    pub should_run: bool,
+    pub copy: CopyTimes,
+    /// This is there from the start of the pause, until the supervisor takes its result.
+    pub meter: Option<HeadroomMeter>,
+    /// Since when it has had no apply worker that lasts, although its publisher was up.
+    pub workerless_since: Option<Instant>,
+}
+
+impl RehearsalState {
+    /// Whether something is being timed that needs frequent polls.
+    pub fn is_timing(&self) -> bool {
+        self.should_run && (!self.copy.is_complete || self.meter.is_some())
+    }
 }

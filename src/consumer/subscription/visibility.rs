@@ -27,6 +27,8 @@ pub struct Visibility {
     held: Backlog,
     /// The tables whose changes the worker has passed over for good, unless they are copied anew.
     pub skipped_tables: BTreeSet<Arc<str>>,
+    /// A rehearsal has held up the commits that were made before this, so they count as a warm-up.
+    pub measured_from: Option<Instant>,
 }
 
 impl Visibility {
@@ -45,7 +47,7 @@ impl Visibility {
             return;
         }
         let visible_at = self.history.reached(commit.end_lsn).unwrap_or(now);
-        commit.record_lag(Stage::Subscriber, visible_at, tally);
+        record_lag(commit, self.measured_from, visible_at, tally);
     }
 
     /// Goes through the held commits. `tables` must have been read after the last was added.
@@ -63,7 +65,7 @@ impl Visibility {
             if was_skipped || !tables.are_ready_for(&commit.work) {
                 self.held.push(commit);
             } else {
-                commit.record_lag(Stage::Subscriber, now, tally);
+                record_lag(commit, self.measured_from, now, tally);
             }
         }
     }
@@ -83,12 +85,22 @@ impl Visibility {
         let mut commits = 0;
         for backlog in [&mut self.held, unapplied] {
             while let Some(commit) = backlog.pop_applied(end) {
-                commit.record_lag(Stage::Subscriber, now, tally);
                 commits += commit.commits;
+                record_lag(commit, self.measured_from, now, tally);
             }
         }
         commits
     }
+}
+
+fn record_lag(
+    mut commit: Unapplied,
+    measured_from: Option<Instant>,
+    visible_at: Instant,
+    tally: &mut Delivery,
+) {
+    commit.in_warmup |= measured_from.is_some_and(|from| commit.committed_at < from);
+    commit.record_lag(Stage::Subscriber, visible_at, tally);
 }
 
 #[cfg(test)]

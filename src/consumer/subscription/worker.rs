@@ -84,6 +84,12 @@ impl WorkerHistory {
         }
     }
 
+    /// Takes the time up to `now` as one in which it could not have made progress.
+    pub fn excuse(&mut self, now: Instant) {
+        self.progressed_at = now;
+        self.starts_without_progress = 0;
+    }
+
     pub fn is_connected(&self, now: Instant) -> bool {
         let Some(worker) = &self.present else {
             return false;

@@ -124,6 +124,12 @@ impl Episodes {
         }
     }
 
+    /// Ends the open episode, because the samples that follow are to be left out.
+    pub fn interrupt(&mut self) {
+        self.close();
+        self.counters = None;
+    }
+
     fn close(&mut self) {
         self.closed.extend(self.open_if_notable());
         self.open = None;

@@ -30,6 +30,8 @@ const LONGEST_SAMPLE_SECONDS: f64 = 2.0;
 pub struct Sample {
     pub at_seconds: f64,
     pub publisher_is_down: bool,
+    /// Whether a rehearsal has given the subject this backlog on purpose, which needs no diagnosis.
+    pub is_excused: bool,
     /// The walsender of its slot comes first, before those of tables that are being copied.
     pub walsenders: Vec<Process>,
     /// This is absent for a judged slot.
@@ -95,6 +97,10 @@ impl History {
         self.sampled_at_seconds = sample.at_seconds;
         self.totals.record(sample, seconds);
         self.held_wal.record(sample);
+        if sample.is_excused {
+            self.episodes.interrupt();
+            return;
+        }
 
         if sample.subscriber.is_some() && sample.apply_worker().is_none() {
             self.stopped_at = Some(sample.position);
@@ -139,6 +145,15 @@ impl History {
 impl Sample {
     pub fn walsender(&self) -> Option<&Process> {
         self.walsenders.iter().find(|process| !process.is_for_copy)
+    }
+
+    /// Whether the subscription's initial copy is under way.
+    pub fn is_copying(&self) -> bool {
+        let copy = self
+            .subscriber
+            .as_ref()
+            .and_then(|subscriber| subscriber.report.copy.as_ref());
+        copy.is_some_and(|copy| copy.tables_done < copy.tables)
     }
 
     fn workers(&self) -> &[Process] {

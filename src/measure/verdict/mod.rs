@@ -12,7 +12,9 @@ pub use not_checked::not_checked;
 
 use super::snapshot::{ConsumerSnapshot, LoadSnapshot, Snapshot};
 use crate::model::units::Span;
-use crate::model::{ConsumerKind, EventKind, RateCause, Reason, SlotProblem, SlotState, Verdict};
+use crate::model::{
+    ConsumerKind, EventKind, RateCause, Reason, RehearsalProblem, SlotProblem, SlotState, Verdict,
+};
 use crate::plan::Fault;
 
 /// A load may fall short of its rate by this share.
@@ -25,7 +27,10 @@ pub fn reasons(run: &Snapshot, problems: Vec<Reason>) -> Vec<Reason> {
     let limits = &run.plan().limits;
     let mut reasons = problems;
     for consumer in &run.consumers {
-        judge_delivery(consumer, &mut reasons);
+        judge_delivery(run, consumer, &mut reasons);
+    }
+    if run.rehearsal.is_some() {
+        judge_diff(run, &mut reasons);
     }
     judge_load(run, &mut reasons);
     // The subject comes first.
@@ -57,7 +62,7 @@ pub fn reasons(run: &Snapshot, problems: Vec<Reason>) -> Vec<Reason> {
     reasons
 }
 
-fn judge_delivery(consumer: &ConsumerSnapshot, reasons: &mut Vec<Reason>) {
+fn judge_delivery(run: &Snapshot, consumer: &ConsumerSnapshot, reasons: &mut Vec<Reason>) {
     for (kind, transactions) in consumer.delivery.total_findings() {
         reasons.push(Reason::Findings {
             consumer: consumer.id.clone(),
@@ -76,7 +81,9 @@ fn judge_delivery(consumer: &ConsumerSnapshot, reasons: &mut Vec<Reason>) {
     let is_existing = subscription.is_some_and(|report| report.existing);
     match consumer.id.kind {
         ConsumerKind::Reader => {}
-        ConsumerKind::Subscription if is_existing => judge_slot_state(consumer, reasons),
+        ConsumerKind::Subscription if is_existing || run.rehearsal.is_some() => {
+            judge_slot_state(consumer, reasons)
+        }
         ConsumerKind::Subscription => judge_tables(consumer, reasons),
         ConsumerKind::Slot => judge_slot_state(consumer, reasons),
     }
@@ -91,6 +98,20 @@ fn judge_tables(consumer: &ConsumerSnapshot, reasons: &mut Vec<Reason>) {
         reasons.push(Reason::TableDiffers {
             difference: difference.clone(),
         });
+    }
+}
+
+/// A rehearsal that never got to its diff usually has a reason that says why.
+fn judge_diff(run: &Snapshot, reasons: &mut Vec<Reason>) {
+    match &run.diff {
+        Some(diff) if diff.verdict() != Verdict::Pass => {
+            reasons.push(Reason::Rehearsal(RehearsalProblem::NotEqual {
+                verdict: diff.verdict(),
+                answer: diff.answer(),
+            }))
+        }
+        None if reasons.is_empty() => reasons.push(Reason::NotCompared),
+        _ => {}
     }
 }
 

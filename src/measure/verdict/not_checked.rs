@@ -1,10 +1,31 @@
 //! What a verdict does not cover.
 
 use crate::measure::Snapshot;
-use crate::model::ConsumerKind;
+use crate::model::{ConsumerKind, RehearsalReport};
+
+fn of_rehearsal(run: &Snapshot, rehearsal: &RehearsalReport) -> Vec<String> {
+    let mut entries = Vec::new();
+    if rehearsal.ready != Some(true) {
+        return entries;
+    }
+    if run.received() == Some(0) {
+        entries.push("applying changes: no committed transaction arrived".into());
+    } else if !run.plan().limits.limits_lag() {
+        entries
+            .push("lag against a limit: neither --max-p99-lag nor --max-behind was given".into());
+    }
+    if let Some(why) = &rehearsal.no_headroom {
+        entries.push(format!("headroom: {why}"));
+    }
+    entries.push("the cutover, DDL, and the application on the new server".into());
+    entries
+}
 
 /// Returns one entry for each thing that a reader of "pass" might take for granted.
 pub fn not_checked(run: &Snapshot) -> Vec<String> {
+    if let Some(rehearsal) = &run.rehearsal {
+        return of_rehearsal(run, rehearsal);
+    }
     let plan = run.plan();
     let verifies = plan.has_workload() && plan.has_reader();
     let mut entries = Vec::new();

@@ -33,6 +33,7 @@ pub fn run_page(run: &RunFile) -> String {
     let heading = printable(&sections::heading(run));
     let body = html! {
         h1 { span.verdict.(run.verdict) { (run.verdict) } " " (printable(&run.scope)) }
+        (card("", sections::answers(run)))
         @for thing in sections::not_checked(run) {
             p.inconclusive { (printable(&thing)) }
         }
@@ -68,6 +69,7 @@ fn measurements(run: &RunFile) -> Markup {
             (card(&sections::capacity_answer(capacity), capacity_steps(run, capacity)))
             h1 { "The last step" }
         }
+        (card("", sections::copied_tables(run, usize::MAX)))
         (subject::details(run, &charts))
         (card("", lag_over_time(run, &charts)))
         (card("", overview(run)))

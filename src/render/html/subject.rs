@@ -86,6 +86,9 @@ fn over_time(run: &RunFile, subject: &Subject<'_>, charts: &TimeCharts) -> Marku
     if !episodes.is_empty() {
         note += " Each episode that has a diagnosis is shaded orange.";
     }
+    if run.rehearsal.is_some() {
+        note += " The backlogs of the copy and of the pause show here, and count in no other figure of lag.";
+    }
     if !charts.faults.is_empty() {
         note += " Injected faults are shaded red.";
     }

@@ -1,6 +1,8 @@
 //! Takes a run through its load, drain and compare phases. Throughout, it merges the threads'
 //! tallies and hands a snapshot to the observer, ten times a second.
 
+mod rehearsal;
+
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
@@ -433,7 +435,7 @@ impl<'a> Supervisor<'a> {
 
     fn begin_phase(&mut self, phase: Phase, consumer: Option<&ConsumerId>) {
         tracing::info!(%phase, consumer = consumer.map(|id| &id.name), "a phase begins");
-        let at = if phase == Phase::Load {
+        let at = if self.aggregator.snapshot().phases.is_empty() {
             self.start
         } else {
             Instant::now()

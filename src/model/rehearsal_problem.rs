@@ -1,0 +1,102 @@
+//! What keeps a rehearsal from a go.
+
+use std::fmt;
+
+use super::phase::Phase;
+use super::units::figure;
+use super::verdict::Verdict;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum RehearsalProblem {
+    /// The rehearsal could not be held, which says nothing about the migration.
+    CouldNotRun {
+        error: String,
+    },
+    CheckFailed {
+        name: &'static str,
+        text: String,
+    },
+    SchemaNotLoaded {
+        error: String,
+    },
+    CopyFails {
+        last_error: String,
+    },
+    NoSyncWorker {
+        last_error: String,
+    },
+    NoApplyWorker {
+        last_error: String,
+    },
+    NoHeadroom {
+        factor: f64,
+    },
+    Interrupted {
+        phase: Phase,
+    },
+    /// `answer` is that of the diff, whose `verdict` is no pass.
+    NotEqual {
+        verdict: Verdict,
+        answer: String,
+    },
+}
+
+impl RehearsalProblem {
+    pub fn verdict(&self) -> Verdict {
+        match self {
+            Self::CheckFailed { .. }
+            | Self::SchemaNotLoaded { .. }
+            | Self::CopyFails { .. }
+            | Self::NoSyncWorker { .. }
+            | Self::NoApplyWorker { .. }
+            | Self::NoHeadroom { .. } => Verdict::Fail,
+            Self::CouldNotRun { .. } | Self::Interrupted { .. } => Verdict::Inconclusive,
+            Self::NotEqual { verdict, .. } => *verdict,
+        }
+    }
+}
+
+impl fmt::Display for RehearsalProblem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::CouldNotRun { error } => f.write_str(error),
+            Self::CheckFailed { name, text } => write!(f, "{name}: {text}"),
+            Self::SchemaNotLoaded { error } => write!(
+                f,
+                "the schema does not load on the subscriber: {error}\nGive the subscriber the \
+                 role, extension or privilege that it lacks. If no published table needs that \
+                 object, pass --allow-schema-errors"
+            ),
+            Self::CopyFails { last_error } => write!(f, "the initial copy fails: {last_error}"),
+            Self::NoSyncWorker { last_error } => write!(
+                f,
+                "no worker copies the tables that are left ({last_error}): is \
+                 max_worker_processes or max_logical_replication_workers used up on the subscriber?"
+            ),
+            Self::NoApplyWorker { last_error } => {
+                write!(
+                    f,
+                    "the subscription has no apply worker that lasts: {last_error}"
+                )
+            }
+            Self::NoHeadroom { factor } => write!(
+                f,
+                "the subscriber applies only {} times the traffic, so it would never catch up",
+                figure(*factor)
+            ),
+            Self::Interrupted { phase } => {
+                write!(f, "a signal ended the rehearsal in its {phase} phase")
+            }
+            Self::NotEqual {
+                verdict: Verdict::Fail,
+                answer,
+            } => write!(f, "the subscriber's rows differ: {answer}"),
+            Self::NotEqual { answer, .. } => {
+                write!(
+                    f,
+                    "the subscriber's rows were not shown to be equal: {answer}"
+                )
+            }
+        }
+    }
+}
