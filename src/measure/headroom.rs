@@ -13,6 +13,8 @@ const FEWEST_COMMITS: u64 = 10;
 const SHORTEST_DRAIN_SECONDS: f64 = 0.2;
 /// A drain that the load's end cut short counts if it lasted this share of the pause.
 const SHORTEST_PART: f64 = 0.25;
+/// An apply worker that has been enabled usually applies its first commit within this time.
+const START_SECONDS: f64 = 15.0;
 
 /// One commit or, in a long backlog, several neighbours.
 #[derive(Debug, Clone, Copy, Default)]
@@ -142,7 +144,12 @@ impl HeadroomMeter {
         if written.commits < FEWEST_COMMITS {
             return Err(NoHeadroom::TooFewCommits);
         }
-        let drain = self.drain.as_ref().ok_or(NoHeadroom::NothingApplied)?;
+        let Some(drain) = &self.drain else {
+            if (self.polled_at - resumed_at).as_secs_f64() < START_SECONDS {
+                return Err(NoHeadroom::LoadEnded);
+            }
+            return Err(NoHeadroom::NothingApplied);
+        };
 
         let end = if self.is_drained {
             drain.last
@@ -246,6 +253,7 @@ mod tests {
             "{headroom:?}"
         );
         assert_eq!(measure(steady(), 250, 16_000), Err(NoHeadroom::LoadEnded));
+        assert_eq!(measure(steady(), 250, 14_000), Err(NoHeadroom::LoadEnded));
         assert_eq!(
             measure(steady(), 0, 30_000),
             Err(NoHeadroom::NothingApplied)

@@ -34,6 +34,8 @@ pub struct TimedCopy {
     pub bytes: u64,
     pub index_bytes: u64,
     pub peak_retained_bytes: u64,
+    /// These are the published commits that came meanwhile.
+    pub commits: u64,
     pub table_count: u64,
     pub tables_done: u64,
     /// These are the thousand that took longest, in that order.

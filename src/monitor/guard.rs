@@ -153,6 +153,33 @@ mod tests {
     }
 
     #[test]
+    fn a_rehearsals_sync_slots_are_guarded_and_no_other_subscribers() {
+        let rehearsal = RehearsalSlot {
+            run: RunId(1),
+            subscription_oid: 5,
+            system_id: 9,
+        };
+        for (name, is_guarded) in [("pg_5_sync_1_9", true), ("pg_5_sync_1_8", false)] {
+            let [mut sync] = theirs();
+            sync.name = name.into();
+            let slots = [
+                sync,
+                SlotRow {
+                    name: rehearsal.to_string(),
+                    ..SlotRow::default()
+                },
+            ];
+            let guard = guard(&[], Some(100));
+            assert!(guard.check(&slots, Lsn(0), 0).is_none());
+            assert_eq!(
+                guard.check(&slots, Lsn(101), 0).is_some(),
+                is_guarded,
+                "{name}"
+            );
+        }
+    }
+
+    #[test]
     fn a_faster_load_stops_further_from_invalidating_a_slot() {
         let (guard, mut slots) = (guard(&["pgbench"], None), theirs());
         slots[0].wal_reserve = Some(WalReserve {

@@ -121,6 +121,9 @@ impl Preparation<'_> {
                  `walsoak clean PUBLISHER --subscriber CONNINFO` removes them"
             )
         });
+        if !self.plan.load_command.is_empty() {
+            self.info("if walsoak is killed, the command goes on too".into());
+        }
     }
 
     fn publications(&self) -> &[String] {

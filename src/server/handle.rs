@@ -102,6 +102,15 @@ impl Server {
         Ok(server)
     }
 
+    /// Looks the server over again, for the same run.
+    pub async fn afresh(&self) -> Result<Server, Error> {
+        let endpoint = Endpoint {
+            settings: self.settings.clone(),
+            cluster: self.cluster.clone(),
+        };
+        Server::find(&endpoint, self.run_id, self.objects.clone()).await
+    }
+
     /// This is unknown where the role may not read it.
     pub fn system_id(&self) -> Option<u64> {
         self.system_id

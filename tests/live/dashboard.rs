@@ -35,6 +35,15 @@ pub const OF_TROUBLED_SUBSCRIPTION: [&str; 6] = [
     "Initial copy: time left/",
 ];
 
+/// Only a rehearsal gives these data, so `rehearse` runs them.
+pub const OF_REHEARSAL: [&str; 5] = [
+    "Rehearsal: phase/{{phase}}",
+    "Rehearsal: copy/copy",
+    "Rehearsal: WAL/peak",
+    "Rehearsal: headroom/times",
+    "Rehearsal: diff/{{kind}}",
+];
+
 pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }

@@ -32,6 +32,7 @@ mod prerequisites;
 mod readers;
 mod recovery;
 mod refusals;
+mod rehearse;
 mod release;
 mod report;
 mod run;

@@ -215,8 +215,8 @@ impl SamplerThread {
         sample.has_unsent_wal =
             sent.is_some_and(|sent| observed.positions.behind(sent, now).seconds > UNSENT_SECONDS);
         sample.readers_position = observed.readers_position();
-        sample.is_excused =
-            self.is_rehearsal && !observed.is_measuring(now) && !sample.is_copying();
+        sample.is_rehearsal = self.is_rehearsal;
+        sample.is_measuring = observed.is_measuring(now);
     }
 
     fn add_backlog(&self, sample: &mut Sample, now: Instant) {

@@ -130,6 +130,11 @@ impl Episodes {
         self.counters = None;
     }
 
+    /// Forgets all episodes so far.
+    pub fn clear(&mut self) {
+        *self = Episodes::new(self.notable_seconds);
+    }
+
     fn close(&mut self) {
         self.closed.extend(self.open_if_notable());
         self.open = None;

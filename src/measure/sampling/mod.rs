@@ -30,8 +30,9 @@ const LONGEST_SAMPLE_SECONDS: f64 = 2.0;
 pub struct Sample {
     pub at_seconds: f64,
     pub publisher_is_down: bool,
-    /// Whether a rehearsal has given the subject this backlog on purpose, which needs no diagnosis.
-    pub is_excused: bool,
+    /// While a rehearsal does not measure, the backlog is its own doing and needs no diagnosis.
+    pub is_rehearsal: bool,
+    pub is_measuring: bool,
     /// The walsender of its slot comes first, before those of tables that are being copied.
     pub walsenders: Vec<Process>,
     /// This is absent for a judged slot.
@@ -77,6 +78,7 @@ pub struct History {
     stopped_at: Option<Lsn>,
     /// When the walsender was last seen to have nothing to send.
     walsender_idle_at_seconds: f64,
+    was_copying: bool,
 }
 
 impl History {
@@ -89,6 +91,7 @@ impl History {
             sampled_at_seconds: 0.0,
             stopped_at: None,
             walsender_idle_at_seconds: 0.0,
+            was_copying: false,
         }
     }
 
@@ -97,7 +100,12 @@ impl History {
         self.sampled_at_seconds = sample.at_seconds;
         self.totals.record(sample, seconds);
         self.held_wal.record(sample);
-        if sample.is_excused {
+        // The episode of a rehearsal's copy is of use only if that copy never ends.
+        let was_copying = std::mem::replace(&mut self.was_copying, sample.is_copying());
+        if sample.is_rehearsal && was_copying && !self.was_copying {
+            self.episodes.clear();
+        }
+        if sample.is_rehearsal && !sample.is_measuring && !sample.is_copying() {
             self.episodes.interrupt();
             return;
         }
@@ -148,7 +156,7 @@ impl Sample {
     }
 
     /// Whether the subscription's initial copy is under way.
-    pub fn is_copying(&self) -> bool {
+    fn is_copying(&self) -> bool {
         let copy = self
             .subscriber
             .as_ref()

@@ -79,8 +79,13 @@ fn retained_wal(report: &RehearsalReport) -> Option<String> {
             "at least {during_copy} retained by the unfinished copy"
         ));
     }
+    let caveat = if copy.commits == 0 {
+        ", which had no traffic"
+    } else {
+        ""
+    };
     Some(format!(
-        "{during_copy} retained at the copy's peak, and {} at the rehearsal's",
+        "{during_copy} retained during the copy{caveat}; {} at most in the whole rehearsal",
         size(overall)
     ))
 }

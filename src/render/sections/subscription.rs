@@ -50,7 +50,10 @@ pub(super) fn add_state(table: &mut TextTable, report: &SubscriptionReport, serv
     if report.existing || tables_not_ready(report) > 0 {
         add_tables(table, report);
     }
-    if let Some(copy) = &report.copy {
+    // A rehearsal has exact figures for its copy.
+    if let Some(copy) = &report.copy
+        && report.existing
+    {
         table.push(row!["initial copy", copy_progress(copy)]);
     }
 }

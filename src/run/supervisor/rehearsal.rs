@@ -14,7 +14,7 @@ use crate::diff::{self, DiffRequest, Replica};
 use crate::load::LoadCommand;
 use crate::measure::{CatchUp, ConsumerStatus, NoHeadroom};
 use crate::model::units::{Size, Span, counted, figure, seconds};
-use crate::model::{ConsumerKind, Headroom, Phase, Reason, RehearsalProblem};
+use crate::model::{ConsumerKind, Headroom, Phase, Reason, RehearsalProblem, Unfinished};
 use crate::plan::RehearsalPlan;
 use crate::run::{CommandState, TICK, spawn_command};
 use crate::server::Backoff;
@@ -122,11 +122,13 @@ impl Rehearsal<'_, '_> {
             );
             self.run.actors.context.journal.info(text);
         }
+        self.tick();
         Ok(())
     }
 
     fn record_copy(&mut self, sizes: &HashMap<u32, (u64, u64)>) {
         let mut copy = self.subscription.copy(self.run.start, sizes);
+        copy.commits = self.run.aggregator.snapshot().received().unwrap_or(0);
         self.record_retained_wal();
         let report = self.run.aggregator.rehearsal_mut();
         copy.peak_retained_bytes = report.peak_retained_bytes.unwrap_or(0);
@@ -171,6 +173,17 @@ impl Rehearsal<'_, '_> {
             .await?;
         let headroom = self.subscription.take_headroom();
         self.record_headroom(headroom);
+
+        if headroom == Err(NoHeadroom::NothingApplied) {
+            self.run
+                .actors
+                .context
+                .journal
+                .objection(Reason::Unfinished {
+                    work: "measuring headroom".into(),
+                    cause: Unfinished::Error(NoHeadroom::NothingApplied.to_string()),
+                });
+        }
 
         let mut catch_up = CatchUp::new(
             usual_seconds,
@@ -248,14 +261,18 @@ impl Rehearsal<'_, '_> {
         let request = DiffRequest::new(Replica::Subscription(actors.info.id.to_string()));
         let progress = Cell::new(None);
         let mut on_progress = |latest| progress.set(Some(latest));
-        let publisher = &actors.context.publisher;
-        let mut comparing = pin!(diff::run(
-            publisher,
-            &subscriber.server,
-            &request,
-            cancel,
-            &mut on_progress
-        ));
+        let mut comparing = pin!(async {
+            // The facts of the run are from before its slot was made.
+            let publisher = actors.context.publisher.afresh().await?;
+            diff::run(
+                &publisher,
+                &subscriber.server,
+                &request,
+                cancel,
+                &mut on_progress,
+            )
+            .await
+        });
         let result = loop {
             if let Ok(result) = tokio::time::timeout(TICK, &mut comparing).await {
                 break result;

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::agreement::{assert_agreement, assert_agreement_of_consumers};
 use super::prometheus::Prometheus;
 use super::{
-    CONSUMERS, DASHBOARD, HEADLINES, OF_TROUBLED_SUBSCRIPTION, READERS, alert_names, list, queries,
-    query, text,
+    CONSUMERS, DASHBOARD, HEADLINES, OF_REHEARSAL, OF_TROUBLED_SUBSCRIPTION, READERS, alert_names,
+    list, queries, query, text,
 };
 use crate::server::{Server, wait_until};
 use crate::walsoak::{Walsoak, free_port, scenario, start};
@@ -83,6 +83,7 @@ fn assert_every_query_has_data(prometheus: &Prometheus, subscription_slot: &str)
     ];
     let silent = queries().into_iter().filter(|(name, query)| {
         !OF_TROUBLED_SUBSCRIPTION.contains(&name.as_str())
+            && !OF_REHEARSAL.contains(&name.as_str())
             && !prometheus
                 .peak(query)
                 .is_some_and(|peak| peak > 0.0 || may_be_zero.contains(&name.as_str()))
