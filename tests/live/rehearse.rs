@@ -120,7 +120,11 @@ impl Stage {
 /// Asserts that the summary opens with the six questions, and that each answer begins as given.
 #[track_caller]
 fn assert_answers(ended: &Ended, answers: [&str; 6]) {
-    let mut lines = ended.stdout.lines();
+    // The command prints to the same output.
+    let mut lines = ended
+        .stdout
+        .lines()
+        .skip_while(|line| line.starts_with("pgbench"));
     for (question, answer) in QUESTIONS.into_iter().zip(answers) {
         let given = lines.next().and_then(|line| line.strip_prefix(question));
         let is_right = given.is_some_and(|given| {
@@ -236,7 +240,11 @@ fn a_rehearsal_answers_all_six_questions_in_every_view_and_leaves_nothing() {
         "report {}",
         ended.dir.path().join("run.json").display()
     ));
-    assert_eq!(again.finish().exits(0).stdout, ended.stdout);
+    let again = again.finish().exits(0).stdout;
+    assert!(
+        again.starts_with("ready?") && ended.stdout.ends_with(&again),
+        "{again}"
+    );
     let logs = [
         stage.publisher.log(),
         stage.subscriber.log(),

@@ -8,7 +8,7 @@ use super::conclusion::conclude;
 use super::own::OwnSubscription;
 use super::pace::{SUBSCRIBER_POLL_INTERVAL, time_to_poll};
 use super::state::Handles;
-use super::steering::Steering;
+use super::steering::{Steering, record_workers};
 use super::table_watch::TableWatch;
 use super::visibility::Visibility;
 use super::worker::WorkerHistory;
@@ -17,10 +17,10 @@ use crate::connect::Connection;
 use crate::measure::{PositionSource, decodable};
 use crate::model::names::some_of;
 use crate::model::{
-    Behind, EventKind, Reason, ServerRole, Standstill, SubscriptionErrors, SubscriptionProblem,
+    Behind, EventKind, Reason, ServerRole, SubscriptionErrors, SubscriptionProblem,
 };
 use crate::server::{
-    ApplyWorker, Backoff, SubscriptionRow, SyncWorker, WorkerActivity, poll_errors, poll_workers,
+    ApplyWorker, Backoff, SubscriptionRow, WorkerActivity, poll_errors, poll_workers,
     prepare_worker_poll, within_answer_limit,
 };
 use crate::{Error, Lsn};
@@ -192,7 +192,7 @@ impl SubscriptionMonitor {
         self.time_commits(now);
         self.look_at_tables(connection, now).await?;
         if self.run.is_rehearsal {
-            self.follow_rehearsal(&workers.sync, now);
+            record_workers(&self.run, &self.worker, &workers.sync, now);
         }
 
         let (is_enabled, apply_errors) = {
@@ -217,20 +217,6 @@ impl SubscriptionMonitor {
     /// Whether a rehearsal keeps the subscription from running.
     fn is_held(&self) -> bool {
         self.steering.as_ref().is_some_and(Steering::is_holding)
-    }
-
-    fn follow_rehearsal(&mut self, sync_workers: &[SyncWorker], now: Instant) {
-        let restart_seconds = self.run.report.lock().restart_seconds;
-        let is_workerless = self.worker.standstill(restart_seconds, now)
-            == Some(Standstill::NoLastingWorker)
-            && self.run.context.observed.lock().publisher_is_up(now);
-        let rehearsal = &mut self.run.state.lock().rehearsal;
-        rehearsal.copy.observe_workers(sync_workers, now);
-        if is_workerless {
-            rehearsal.workerless_since.get_or_insert(now);
-        } else {
-            rehearsal.workerless_since = None;
-        }
     }
 
     fn follow_worker(&mut self, worker: Option<ApplyWorker>, now: Instant) {

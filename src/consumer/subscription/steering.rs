@@ -4,8 +4,11 @@
 use std::time::{Duration, Instant};
 
 use super::state::Handles;
+use super::worker::WorkerHistory;
 use crate::connect::Connection;
 use crate::measure::{HeadroomMeter, decodable};
+use crate::model::Standstill;
+use crate::server::SyncWorker;
 use crate::server::rehearsal_subscription::set_enabled;
 use crate::{Error, Lsn};
 
@@ -81,5 +84,19 @@ impl Steering {
             }
         }
         Ok(())
+    }
+}
+
+/// Tells the supervisor which workers a poll has found.
+pub fn record_workers(run: &Handles, apply: &WorkerHistory, sync: &[SyncWorker], now: Instant) {
+    let restart_seconds = run.report.lock().restart_seconds;
+    let is_workerless = apply.standstill(restart_seconds, now) == Some(Standstill::NoLastingWorker)
+        && run.context.observed.lock().publisher_is_up(now);
+    let rehearsal = &mut run.state.lock().rehearsal;
+    rehearsal.copy.observe_workers(sync, now);
+    if is_workerless {
+        rehearsal.workerless_since.get_or_insert(now);
+    } else {
+        rehearsal.workerless_since = None;
     }
 }
