@@ -29,6 +29,10 @@ pub fn conclude(
     problems.extend(judge_progress(&report, worker, backlog.front(), polled_at));
     let is_explained = !problems.is_empty();
     problems.extend(judge_tables(tables, visibility, polled_at));
+    // A rehearsal that ends during its copy has a reason of its own.
+    if run.is_rehearsal {
+        problems.retain(|problem| !matches!(problem, SubscriptionProblem::CopyNotDone { .. }));
+    }
     let conflicts = report
         .errors
         .map(|errors| errors.conflicts)

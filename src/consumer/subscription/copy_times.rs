@@ -21,7 +21,7 @@ struct Times {
 #[derive(Default)]
 pub struct CopyTimes {
     by_oid: HashMap<u32, Times>,
-    /// This is the last poll that saw any worker.
+    /// This is the last poll that saw such a worker, or no apply worker that could start one.
     pub worked_at: Option<Instant>,
     pub is_complete: bool,
 }

@@ -94,6 +94,9 @@ pub fn record_workers(run: &Handles, apply: &WorkerHistory, sync: &[SyncWorker],
         && run.context.observed.lock().publisher_is_up(now);
     let rehearsal = &mut run.state.lock().rehearsal;
     rehearsal.copy.observe_workers(sync, now);
+    if apply.present.is_none() {
+        rehearsal.copy.worked_at = Some(now);
+    }
     if is_workerless {
         rehearsal.workerless_since.get_or_insert(now);
     } else {
