@@ -139,10 +139,10 @@ fn a_subscriber_that_differs_breaks_or_trails_is_a_no_go() {
         .says("id = 5");
     assert_answers(&ended, ["no", "", "", NOT, NOT, "no: 1 changed"]);
 
-    // It applies at most 20 of the 50 commits a second.
-    stage.on_apply("UPDATE", "PERFORM pg_sleep(0.05)");
+    // It applies at most 25 of the 50 commits a second.
+    stage.on_apply("UPDATE", "PERFORM pg_sleep(0.04)");
     let flags = format!(
-        "--allow-triggers --duration 5s --pause 1s {}",
+        "--allow-triggers --duration 4s --pause 1s {}",
         stage.updates()
     );
     let ended = stage
