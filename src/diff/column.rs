@@ -8,6 +8,8 @@ use crate::model::ServerRole;
 use crate::server::catalog::{Column, DataType, TypeKind};
 
 const INTEGERS: [&str; 3] = ["int2", "int4", "int8"];
+const TIMES: [&str; 3] = ["date", "timestamp", "timestamptz"];
+const ZONED: [&str; 4] = ["timestamptz", "timetz", "tstzrange", "tstzmultirange"];
 const STRINGS: [&str; 2] = ["text", "varchar"];
 
 /// `jsonb` orders an object's keys by their bytes, so another encoding can give another order. A
@@ -38,36 +40,38 @@ pub struct ComparedColumn {
     pub compared: Both<String>,
     /// This SQL gives the value that is shown.
     pub shown: Both<String>,
-    /// This is set if a value from one server can be looked for on the other.
+    /// This is set if it has one of these types on both servers.
     pub shared_type: Option<SharedType>,
+    /// This text is set if the same value may print differently on the two servers.
+    pub doubt: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SharedType {
     Integer,
     Uuid,
     Text,
-    /// This is any other built-in type, by its name in `pg_type`.
-    Named(String),
+    /// This has the type's name.
+    Time(&'static str),
 }
 
 impl SharedType {
-    pub fn sql(&self) -> String {
+    /// Returns the type as which a value from one server is looked up in the other's index.
+    ///
+    /// Text never is. After an upgrade of the collation library, an index of text can miss rows that
+    /// its table has, and that is one of the things that a comparison is there to find.
+    pub fn for_lookups(self) -> Option<&'static str> {
         match self {
-            SharedType::Integer => "int8".into(),
-            SharedType::Uuid => "uuid".into(),
-            SharedType::Text => "text".into(),
-            SharedType::Named(name) => format!("pg_catalog.{}", escape_identifier(name)),
+            SharedType::Integer => Some("int8"),
+            SharedType::Uuid => Some("uuid"),
+            SharedType::Text => None,
+            SharedType::Time(name) => Some(name),
         }
     }
 
-    /// Whether every server orders its values alike, and rows usually lie in that order.
-    pub fn suits_ranges(&self) -> bool {
-        match self {
-            SharedType::Integer => true,
-            SharedType::Uuid | SharedType::Text => false,
-            SharedType::Named(name) => ["date", "timestamp", "timestamptz"].contains(&&**name),
-        }
+    /// Rows seldom lie in the order of a UUID, so a range of those would touch every page.
+    pub fn for_ranges(self) -> Option<&'static str> {
+        self.for_lookups().filter(|_| self != SharedType::Uuid)
     }
 }
 
@@ -76,7 +80,7 @@ impl ComparedColumn {
     /// tells all values apart. `place` makes it differ from another column's hash of the same value.
     pub fn native_hash(&self, side: ServerRole, place: usize) -> Option<String> {
         let value = &self.compared[side];
-        let hash = match self.shared_type.as_ref()? {
+        let hash = match self.shared_type? {
             // This function folds its argument into 32 bits, but takes all of its seed.
             SharedType::Integer => {
                 let seed = (place as i64 + 1) << 48;
@@ -84,7 +88,7 @@ impl ComparedColumn {
             }
             SharedType::Uuid => format!("uuid_hash_extended({value}, {place})"),
             SharedType::Text => format!("hashtextextended({value} COLLATE \"C\", {place})"),
-            SharedType::Named(_) => return None,
+            SharedType::Time(_) => return None,
         };
         Some(format!("coalesce({hash}, {place})"))
     }
@@ -95,6 +99,7 @@ impl ComparedColumn {
             name: name.into(),
             compared: Both::same(name.into()),
             shown: Both::same(name.into()),
+            doubt: None,
             shared_type,
         }
     }
@@ -119,6 +124,13 @@ impl ComparedColumn {
         column.shared_type = shared_type(from, to);
         if from.sql != to.sql && column.shared_type != Some(SharedType::Integer) {
             column.compared = converted(&column.shown.publisher, from, to, hash_settings);
+            if !is_predictable(from, to) {
+                column.doubt = Some(format!(
+                    "column {} is {} on the publisher and {} on the subscriber, so equal values \
+                     can look changed",
+                    sent.quoted, from.sql, to.sql
+                ));
+            }
         }
         if hash_settings.encodings_differ && holds_jsonb(to) {
             let Both {
@@ -156,10 +168,20 @@ fn shared_type(from: &DataType, to: &DataType) -> Option<SharedType> {
     if are_both(&["uuid"]) {
         return Some(SharedType::Uuid);
     }
-    if are_both(&[&from.name]) && from.has_equality && matches!(from.kind, TypeKind::Scalar) {
-        return Some(SharedType::Named(from.name.clone()));
+    let time = TIMES.into_iter().find(|name| are_both(&[name]))?;
+    Some(SharedType::Time(time))
+}
+
+/// Whether [`converted`] knows what the subscriber makes of a value. It does not know how another's
+/// type prints, and it can apply a time zone only to a plain timestamp.
+fn is_predictable(from: &DataType, to: &DataType) -> bool {
+    let timestamps = ["timestamp", "timestamptz"];
+    if from.name == to.name || (is_one_of(from, &timestamps) && is_one_of(to, &timestamps)) {
+        return true;
     }
-    None
+    let is_zoned = |data_type: &DataType| ZONED.contains(&data_type.name.trim_start_matches('_'));
+    let prints_as_read = to.name == "citext" || matches!(to.kind, TypeKind::Enum(_));
+    !is_zoned(from) && !is_zoned(to) && (to.is_built_in || prints_as_read)
 }
 
 /// The apply worker reads the publisher's text as the subscriber's type, so the publisher's value
@@ -190,8 +212,8 @@ fn converted(
     } else if is_one_of(to, &["_numeric", "_bpchar"]) {
         values.publisher = format!("{name}::text::{}", to.sql);
     } else {
-        let unlimited = SharedType::Named(to.name.clone()).sql();
-        values.publisher = format!("{name}::text::{unlimited}");
+        let unlimited = escape_identifier(&to.name);
+        values.publisher = format!("{name}::text::pg_catalog.{unlimited}");
     }
     values
 }

@@ -40,6 +40,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Only the first reading of a piece counts as progress.
 const NO_PROGRESS: &dyn Fn() = &|| ();
+const NO_KEY: &str = "it has no key, so a changed row counts as missing and as extra";
 const KEPT_CHANGING: &str = "some rows kept changing faster than the subscriber followed";
 const HELD_BY_A_STANDBY: &str = "a commit on the publisher may be waiting for a synchronous \
     standby, while the subscriber shows it already. With pg_monitor, walsoak can tell that from \
@@ -322,19 +323,28 @@ impl<'s> Comparer<'s> {
                 left = suspects.count(),
                 "read rows again"
             );
-            self.record(task, piece, &differences).await?;
+            self.record(task, piece, differences).await?;
         };
         task.result.borrow_mut().note(&reason);
-        self.record(task, piece, &suspects.give_up()).await
+        self.record(task, piece, suspects.give_up()).await
     }
 
     async fn record(
         &self,
         task: &TableTask,
         piece: &Scope,
-        differences: &[Difference],
+        mut differences: Vec<Difference>,
     ) -> Result<(), Error> {
-        let wanted = task.result.borrow_mut().count(differences);
+        for difference in &mut differences {
+            if let Some(doubt) = task.table.doubt(difference.kind) {
+                difference.kind = DifferenceKind::Undecided;
+                task.result.borrow_mut().note(doubt);
+            }
+        }
+        if task.table.key.is_empty() && !differences.is_empty() {
+            task.result.borrow_mut().note(NO_KEY);
+        }
+        let wanted = task.result.borrow_mut().count(&differences);
         if wanted.is_empty() {
             return Ok(());
         }

@@ -38,8 +38,7 @@ pub struct HashSettings {
     pub hashing: Hashing,
     /// Whether the same text is stored as other bytes.
     pub encodings_differ: bool,
-    /// Whether any text that one server sends can be sent to the other.
-    pub is_all_utf8: bool,
+
     /// Replication converts between times with and without a zone in these.
     pub time_zones: Both<String>,
 }
@@ -64,7 +63,7 @@ impl HashSettings {
         Ok(HashSettings {
             hashing,
             encodings_differ,
-            is_all_utf8: encodings == ["UTF8"; 2],
+
             time_zones: Both {
                 publisher: publisher.time_zone,
                 subscriber: subscriber.time_zone,

@@ -50,6 +50,7 @@ use crate::server::Server;
 /// A parallel query takes as many processes unless it is told otherwise.
 const DEFAULT_JOBS: usize = 3;
 const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(30);
+const MOST_WARNINGS: usize = 20;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Says what brings the subscriber its rows.
@@ -156,6 +157,16 @@ pub async fn run(
     for task in survey.tasks {
         let table = task.result.into_inner().diff;
         report.total.add(&table.counts);
+        if table.verdict() == Verdict::Pass
+            && !table.notes.is_empty()
+            && warnings.len() < MOST_WARNINGS
+        {
+            warnings.push(format!(
+                "{} is equal now, but {}",
+                table.name,
+                table.notes.join("; ")
+            ));
+        }
         report.tables.push(table);
     }
     report.warnings.extend(warnings);

@@ -69,7 +69,7 @@ impl Pairing<'_> {
         }
 
         table.sources.subscriber = source(target);
-        let mut notes = self.notes(target, copy_state);
+        let notes = self.notes(target, copy_state);
         let mut names = Vec::new();
         for column in &self.source.columns {
             if self.published.sends(&column.name) {
@@ -89,9 +89,7 @@ impl Pairing<'_> {
             let mut indexes = target.indexes.iter();
             indexes.any(|index| begins_with(index, first))
         });
-        if key.is_empty() {
-            notes.push("it has no key, so a changed row counts as missing and as extra".into());
-        }
+
         Ok(TableTask::new(table, notes))
     }
 
@@ -133,7 +131,7 @@ impl Pairing<'_> {
         keys.into_iter().next().unwrap_or_default()
     }
 
-    /// Returns what would explain differences, should there be any.
+    /// Returns what is bound to make rows differ, now or later.
     fn notes(&self, target: &Relation, copy_state: Option<CopyState>) -> Vec<String> {
         let mut notes = Vec::new();
         if copy_state == Some(CopyState::Unsubscribed) {

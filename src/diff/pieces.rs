@@ -106,7 +106,7 @@ async fn even_ranges(
     side: ServerRole,
     sessions: &Sessions<'_>,
 ) -> Result<Vec<String>, Error> {
-    let Some((column, shared_type)) = table.range_column() else {
+    let Some((column, sql_type)) = table.range_column() else {
         return Ok(Vec::new());
     };
     let sql = format!(
@@ -118,7 +118,7 @@ async fn even_ranges(
     let read = async |pair: &mut SessionPair| pair[side].query_column::<String>(&sql).await;
     let mut bounds = Vec::new();
     for value in sessions.scan(read).await? {
-        bounds.push(format!("{}::{}", escape_literal(&value), shared_type.sql()));
+        bounds.push(format!("{}::{sql_type}", escape_literal(&value)));
     }
     if bounds.is_empty() {
         return Ok(Vec::new());

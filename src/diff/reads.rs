@@ -111,9 +111,8 @@ pub fn scopes_of<'r>(
         return vec![piece.with_ids(&ids)];
     };
     let mut scopes = Vec::new();
-    for (ids, keys) in ids.chunks(KEYS_AT_ONCE).zip(keys.chunks(KEYS_AT_ONCE)) {
-        // Keys that print differently can be equal, as 1.0 and 1.00 are.
-        scopes.push(table.with_keys(keys).with_ids(ids));
+    for keys in keys.chunks(KEYS_AT_ONCE) {
+        scopes.push(table.with_keys(keys));
     }
     scopes
 }

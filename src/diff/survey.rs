@@ -140,6 +140,11 @@ async fn position(
     request: &DiffRequest,
     warnings: &mut Vec<String>,
 ) -> Result<Position> {
+    ensure!(
+        !servers.subscriber.facts.report.standby,
+        "--subscriber is a standby, on which no subscription runs: connect to its primary, or \
+         stop the writes and use --publication"
+    );
     let slot = subscription.slot.as_ref();
     let slot_row = slot.and_then(|slot| servers.publisher.facts.slot(slot));
     if slot.is_none() || slot_row.is_some_and(|row| row.invalidated) {
@@ -153,6 +158,11 @@ async fn position(
     }
     let check = preflight::its_publisher(subscription, servers.subscriber, servers.publisher).await;
     match check.status {
+        CheckStatus::Failure if servers.publisher.facts.report.standby => bail!(
+            "the publisher is a standby that subscription {} does not read from: connect to the \
+             server that it does",
+            subscription.name
+        ),
         CheckStatus::Failure => bail!(check.text),
         CheckStatus::Warning => warnings.push(check.text),
         CheckStatus::Ok => {}

@@ -9,10 +9,8 @@ use super::buckets::Buckets;
 use super::column::{ComparedColumn, SharedType};
 use super::hashing::{HashSettings, Hashing};
 use super::side::Both;
-use crate::model::ServerRole;
+use crate::model::{DifferenceKind, ServerRole};
 
-/// A longer key is not kept in memory, and so its row is found by a scan.
-const LONGEST_KEPT_KEY_BYTES: usize = 120;
 /// Each of these nests the expression one level deeper.
 const MOST_NATIVE_HASHES: usize = 100;
 /// An example shows this many characters of a value.
@@ -112,14 +110,22 @@ impl TablePair {
         self.key.iter().map(|place| &self.columns[*place])
     }
 
-    /// Returns the column by whose ranges the table can be read a piece at a time, and its type.
-    pub fn range_column(&self) -> Option<(&str, &SharedType)> {
-        let first = self.key_columns().next()?;
-        let shared_type = first.shared_type.as_ref()?;
-        if !self.is_indexed || !shared_type.suits_ranges() {
-            return None;
+    /// Returns why a difference of `kind` may be none, if a column's types give reason for that.
+    pub fn doubt(&self, kind: DifferenceKind) -> Option<&str> {
+        if kind == DifferenceKind::Changed || self.key.is_empty() {
+            return self
+                .columns
+                .iter()
+                .find_map(|column| column.doubt.as_deref());
         }
-        Some((&first.shown.publisher, shared_type))
+        self.key_columns()
+            .find_map(|column| column.doubt.as_deref())
+    }
+
+    /// Returns the column by whose ranges the table can be read a piece at a time, and its type.
+    pub fn range_column(&self) -> Option<(&str, &'static str)> {
+        let first = self.key_columns().next().filter(|_| self.is_indexed)?;
+        Some((&first.shown.publisher, first.shared_type?.for_ranges()?))
     }
 
     /// Returns the scope of the rows with `keys`, which are as [`TablePair::rows_sql`] gives them.
@@ -127,9 +133,8 @@ impl TablePair {
         let mut names = Vec::new();
         let mut values = Vec::new();
         for (place, column) in self.key_columns().enumerate() {
-            if let Some(shared_type) = &column.shared_type {
+            if let Some(sql_type) = column.shared_type.and_then(SharedType::for_lookups) {
                 names.push(column.shown.publisher.as_str());
-                let sql_type = shared_type.sql();
                 values.push(format!("(walsoak_key::text[])[{}]::{sql_type}", place + 1));
             }
         }
@@ -247,21 +252,21 @@ impl TablePair {
 
     /// The key is an array of text. It is NULL unless both servers can find the row by it.
     fn key_text(&self) -> String {
-        let mut columns = self.key_columns();
-        if !self.is_indexed || columns.any(|column| column.shared_type.is_none()) {
+        if !self.is_indexed {
             return "NULL".into();
         }
-        let values: Vec<String> = self
-            .key_columns()
-            .map(|column| format!("{}::text COLLATE \"C\"", column.shown.publisher))
-            .collect();
-        let values = values.join(", ");
-        let key = format!("ARRAY[{values}]::text");
-        let mut condition =
-            format!("num_nulls({values}) = 0 AND octet_length({key}) <= {LONGEST_KEPT_KEY_BYTES}");
-        if !self.hash_settings.is_all_utf8 {
-            condition += &format!(" AND {key} ~ '^[ -~]*$'");
+        let mut values = Vec::new();
+        for column in self.key_columns() {
+            if column
+                .shared_type
+                .and_then(SharedType::for_lookups)
+                .is_none()
+            {
+                return "NULL".into();
+            }
+            values.push(format!("{}::text", column.shown.publisher));
         }
-        format!("CASE WHEN {condition} THEN {key} END")
+        let values = values.join(", ");
+        format!("CASE WHEN num_nulls({values}) = 0 THEN ARRAY[{values}] END")
     }
 }

@@ -197,7 +197,9 @@ impl DiffProgress {
     /// This assumes that the rest is read at the same rate, and leaves out any wait for the
     /// subscriber.
     pub fn seconds_left(&self) -> Option<f64> {
-        if self.bytes_read == 0 || self.bytes_read >= self.bytes {
+        // At first only the smallest tables have been read, and their time is all overhead.
+        let is_too_early = self.bytes_read <= self.bytes / 100 && self.seconds < 30.0;
+        if is_too_early || self.bytes_read == 0 || self.bytes_read >= self.bytes {
             return None;
         }
         Some(self.seconds * (self.bytes - self.bytes_read) as f64 / self.bytes_read as f64)

@@ -97,12 +97,12 @@ const CASES: [(&str, &str, &str, &str); 10] = [
         r#"UPDATE "Odd "" name" SET hash = 0"#,
     ),
     (
-        "long_key",
-        "CREATE TABLE long_key (k text NOT NULL UNIQUE, v int);
-         INSERT INTO long_key VALUES (repeat('k', 1000), 1);
-         ALTER PUBLICATION shop ADD TABLE long_key",
-        "CREATE TABLE long_key (k text NOT NULL UNIQUE, v int)",
-        "UPDATE long_key SET v = 0",
+        "text_key",
+        "CREATE TABLE text_key (k text NOT NULL UNIQUE, v int);
+         INSERT INTO text_key VALUES ('k', 1);
+         ALTER PUBLICATION shop ADD TABLE text_key",
+        "CREATE TABLE text_key (k text NOT NULL UNIQUE, v int)",
+        "UPDATE text_key SET v = 0",
     ),
 ];
 
@@ -146,11 +146,23 @@ fn filters_lists_partitions_types_and_settings_make_no_difference_and_hide_none(
         assert_counts(&found, &format!("public.{name}"), [0, 0, 1, 0]);
     }
 
+    pair.publisher.sql("TRUNCATE computed");
     pair.subscriber
-        .sql("INSERT INTO filtered VALUES (5, 'v'); ALTER TABLE rooted DROP v");
+        .wait_for_row("SELECT count(*) FROM computed HAVING count(*) = 0");
+    pair.subscriber.sql(
+        "INSERT INTO filtered VALUES (5, 'v'); ALTER TABLE rooted DROP v;
+         ALTER TABLE printed ALTER at TYPE text;
+         ALTER TABLE computed DROP v;
+         UPDATE pg_index SET indisready = false WHERE indrelid = 'text_key'::regclass;
+         INSERT INTO text_key VALUES ('not in the index');
+         UPDATE pg_index SET indisready = true WHERE indrelid = 'text_key'::regclass",
+    );
     let found = diff(&pair, "--subscription copy")
         .exits(1)
-        .says("the subscriber lacks these columns: v");
+        .says("public.computed is equal now, but the subscriber lacks these columns: v")
+        .says("equal values can look changed");
+    assert_counts(&found, "public.printed", [0, 0, 0, 1]);
+    assert_counts(&found, "public.text_key", [0, 1, 1, 0]);
     assert_counts(&found, "public.filtered", [0, 1, 1, 0]);
     assert_counts(&found, "public.rooted", [0, 0, 9, 0]);
 }
