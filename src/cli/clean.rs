@@ -1,6 +1,6 @@
 //! `walsoak clean`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 
 use super::flags::{CONNINFO_HELP, existing_server};
@@ -22,14 +22,17 @@ pub struct CleanArgs {
 }
 
 pub async fn run(args: &CleanArgs) -> Result<Verdict> {
-    let mut verdict = Verdict::Pass;
+    let mut on_subscriber = Ok(Verdict::Pass);
     if let Some(subscriber) = &args.subscriber {
         print("on the subscriber:\n").await?;
-        verdict = clean_server(subscriber, args.dry_run).await?;
+        // The slots retain WAL all the more while the subscriber is down.
+        on_subscriber = clean_server(subscriber, args.dry_run).await;
         print("on the publisher:\n").await?;
     }
     let publisher = args.conninfo.as_deref().unwrap_or_default();
-    Ok(verdict.max(clean_server(publisher, args.dry_run).await?))
+    let on_publisher = clean_server(publisher, args.dry_run).await;
+    let on_subscriber = on_subscriber.context("the subscriber was not cleaned");
+    Ok(on_publisher?.max(on_subscriber?))
 }
 
 async fn clean_server(conninfo: &str, is_dry_run: bool) -> Result<Verdict> {

@@ -33,7 +33,7 @@ impl Amount {
 
 /// Why headroom is not checked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
-pub enum NoHeadroom {
+pub enum HeadroomUnmeasured {
     #[strum(to_string = "--pause is 0")]
     NotAsked,
     #[strum(to_string = "there was no traffic")]
@@ -132,8 +132,8 @@ impl HeadroomMeter {
     pub fn headroom(
         &self,
         waiting: impl Iterator<Item = (Instant, Amount)>,
-    ) -> Result<Headroom, NoHeadroom> {
-        let resumed_at = self.resumed_at.ok_or(NoHeadroom::LoadEnded)?;
+    ) -> Result<Headroom, HeadroomUnmeasured> {
+        let resumed_at = self.resumed_at.ok_or(HeadroomUnmeasured::LoadEnded)?;
         let pause_seconds = (resumed_at - self.paused_at).as_secs_f64();
         let mut written = self.written;
         for (committed_at, amount) in waiting {
@@ -142,13 +142,13 @@ impl HeadroomMeter {
             }
         }
         if written.commits < FEWEST_COMMITS {
-            return Err(NoHeadroom::TooFewCommits);
+            return Err(HeadroomUnmeasured::TooFewCommits);
         }
         let Some(drain) = &self.drain else {
             if (self.polled_at - resumed_at).as_secs_f64() < START_SECONDS {
-                return Err(NoHeadroom::LoadEnded);
+                return Err(HeadroomUnmeasured::LoadEnded);
             }
-            return Err(NoHeadroom::NothingApplied);
+            return Err(HeadroomUnmeasured::NothingApplied);
         };
 
         let end = if self.is_drained {
@@ -160,14 +160,14 @@ impl HeadroomMeter {
         let mut applied = drain.after_first;
         let at_least = drain_seconds < SHORTEST_DRAIN_SECONDS;
         if !self.is_drained && (at_least || drain_seconds < SHORTEST_PART * pause_seconds) {
-            return Err(NoHeadroom::LoadEnded);
+            return Err(HeadroomUnmeasured::LoadEnded);
         }
         if at_least {
             drain_seconds = (end - drain.before_first).as_secs_f64();
             applied.add(drain.with_first);
         }
         if self.is_drained && applied.rows < written.rows / 2 {
-            return Err(NoHeadroom::OneTransaction);
+            return Err(HeadroomUnmeasured::OneTransaction);
         }
 
         let written_rows_per_second = written.rows as f64 / pause_seconds;
@@ -199,7 +199,7 @@ mod tests {
         commits: impl IntoIterator<Item = (u64, u64)>,
         rows_per_second: u64,
         end_millis: u64,
-    ) -> Result<Headroom, NoHeadroom> {
+    ) -> Result<Headroom, HeadroomUnmeasured> {
         let zero = Instant::now();
         let at = |millis| zero + Duration::from_millis(millis);
         let mut waiting = VecDeque::new();
@@ -252,11 +252,17 @@ mod tests {
             (headroom.factor - 0.5).abs() < 0.01 && !headroom.drained,
             "{headroom:?}"
         );
-        assert_eq!(measure(steady(), 250, 16_000), Err(NoHeadroom::LoadEnded));
-        assert_eq!(measure(steady(), 250, 14_000), Err(NoHeadroom::LoadEnded));
+        assert_eq!(
+            measure(steady(), 250, 16_000),
+            Err(HeadroomUnmeasured::LoadEnded)
+        );
+        assert_eq!(
+            measure(steady(), 250, 14_000),
+            Err(HeadroomUnmeasured::LoadEnded)
+        );
         assert_eq!(
             measure(steady(), 0, 30_000),
-            Err(NoHeadroom::NothingApplied)
+            Err(HeadroomUnmeasured::NothingApplied)
         );
     }
 
@@ -273,12 +279,12 @@ mod tests {
     fn too_little_to_time_gives_no_figure() {
         assert_eq!(
             measure(steady().take(9), 1700, 30_000),
-            Err(NoHeadroom::TooFewCommits)
+            Err(HeadroomUnmeasured::TooFewCommits)
         );
         let commits = [(0, 10_000)].into_iter().chain(steady().take(20));
         assert_eq!(
             measure(commits, 1700, 30_000),
-            Err(NoHeadroom::OneTransaction)
+            Err(HeadroomUnmeasured::OneTransaction)
         );
     }
 }

@@ -29,7 +29,7 @@ pub use clock::ServerClock;
 pub use commit_clock::{ClockPoll, CommitClock, CommitStamps};
 pub use delivery::{Delivery, LoadDelivery, OTHER_TABLES};
 pub use events::TimedEvent;
-pub use headroom::{Amount, HeadroomMeter, NoHeadroom};
+pub use headroom::{Amount, HeadroomMeter, HeadroomUnmeasured};
 pub use observed::{Observed, PositionId, PositionSource};
 pub use positions::{POLL_INTERVAL, Positions, decodable};
 pub use rates::{LatestTimes, Rates, WriteTally};

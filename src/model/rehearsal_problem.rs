@@ -28,7 +28,7 @@ pub enum RehearsalProblem {
     NoApplyWorker {
         last_error: String,
     },
-    NoHeadroom {
+    CannotKeepUp {
         factor: f64,
     },
     Interrupted {
@@ -49,7 +49,7 @@ impl RehearsalProblem {
             | Self::CopyFails { .. }
             | Self::NoSyncWorker { .. }
             | Self::NoApplyWorker { .. }
-            | Self::NoHeadroom { .. } => Verdict::Fail,
+            | Self::CannotKeepUp { .. } => Verdict::Fail,
             Self::CouldNotRun { .. } | Self::Interrupted { .. } => Verdict::Inconclusive,
             Self::NotEqual { verdict, .. } => *verdict,
         }
@@ -64,8 +64,9 @@ impl fmt::Display for RehearsalProblem {
             Self::SchemaNotLoaded { error } => write!(
                 f,
                 "the schema does not load on the subscriber: {error}\nGive the subscriber the \
-                 role, extension or privilege that it lacks. If no published table needs that \
-                 object, pass --allow-schema-errors"
+                 role, extension or privilege that it lacks, or grant SELECT on a table that was \
+                 left out as unreadable. If no published table needs that object, pass \
+                 --allow-schema-errors"
             ),
             Self::CopyFails { last_error } => write!(f, "the initial copy fails: {last_error}"),
             Self::NoSyncWorker { last_error } => write!(
@@ -79,7 +80,7 @@ impl fmt::Display for RehearsalProblem {
                     "the subscription has no apply worker that lasts: {last_error}"
                 )
             }
-            Self::NoHeadroom { factor } => write!(
+            Self::CannotKeepUp { factor } => write!(
                 f,
                 "the subscriber applies only {} times the traffic, so it would never catch up",
                 figure(*factor)

@@ -42,7 +42,7 @@ pub struct Preparation<'a> {
 impl Preparation<'_> {
     pub async fn run(&mut self) -> Result<Readiness> {
         let checks = preflight::rehearsal::checks(self.publisher, self.host, self.plan).await;
-        let refusals = self.take(checks);
+        let refusals = self.record_checks(checks);
         if !refusals.is_empty() {
             let texts: Vec<String> = refusals.into_iter().map(|check| check.text).collect();
             bail!(texts.join("\n"));
@@ -78,7 +78,7 @@ impl Preparation<'_> {
     }
 
     /// Passes the warnings on, and returns the failures.
-    fn take(&mut self, mut checks: Vec<Check>) -> Vec<Check> {
+    fn record_checks(&mut self, mut checks: Vec<Check>) -> Vec<Check> {
         for check in &checks {
             match check.status {
                 CheckStatus::Ok => {}
@@ -179,7 +179,7 @@ impl Preparation<'_> {
         if !names.is_empty() {
             let text = format!(
                 "{}. They are not published and role {role} may not read them, so the rehearsal's \
-                 schema lacks them",
+                 schema lacks them. If a foreign key or a view needs one, grant SELECT on it",
                 some_of(names)
             );
             self.warn("unreadable tables", &text);
@@ -240,7 +240,7 @@ impl Preparation<'_> {
         };
         let checks = migration.check_tables().await;
         let mut problems = Vec::new();
-        for Check { name, text, .. } in self.take(checks) {
+        for Check { name, text, .. } in self.record_checks(checks) {
             problems.push(RehearsalProblem::CheckFailed { name, text });
         }
         problems
@@ -286,6 +286,7 @@ impl Preparation<'_> {
         subscriber.existing = Some(row);
 
         let mut plan = self.plan.clone();
+        // Our reader reads a copy of the slot, as it does for any subscription that it follows.
         plan.slot = SlotPlan::Copy(slot.to_string());
         plan.subscriber.get_or_insert_default().subscription = Some(id.to_string());
         Ok(Inspection {

@@ -1,6 +1,8 @@
-//! Finds pg_dump and psql, and has them carry a schema from one server to another.
+//! Finds pg_dump, pg_restore and psql, and has them carry a schema from one server to another.
 
 use std::env;
+use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
@@ -28,10 +30,16 @@ const DUMP_OPTIONS: [&str; 8] = [
     "--no-tablespaces",
 ];
 
+/// pg_dump has no option to leave these out. A user mapping holds the password of another server, and
+/// an event trigger would fire for our own statements. Neither plays a part in replication.
+const KINDS_LEFT_OUT: [&str; 2] = ["USER MAPPING ", "EVENT TRIGGER "];
+
 /// From version 17 on, pg_dump begins with this line, which an older server refuses.
 const TRANSACTION_TIMEOUT: &[u8] = b"SET transaction_timeout = 0;\n";
 
-/// A pg_dump, and the psql beside it, which knows every command that it writes.
+const NO_TEMPORARY_FILE: &str = "cannot make a file for the schema: set TMPDIR";
+
+/// A pg_dump, and the pg_restore and psql beside it, which know all that it writes.
 pub struct Programs {
     pg_dump: PathBuf,
     pub major: u32,
@@ -54,7 +62,8 @@ impl Programs {
             let programs = Programs::at(given).await.context("--pg-dump")?;
             if programs.major < publisher_major {
                 bail!(
-                    "--pg-dump {} is of PostgreSQL {}, and cannot read a publisher on {publisher_major}: name a newer one",
+                    "--pg-dump {} is of PostgreSQL {}, and cannot read a publisher on \
+                     {publisher_major}: name a newer one",
                     given.display(),
                     programs.major
                 );
@@ -86,16 +95,19 @@ impl Programs {
         usable.sort_by_key(|programs| (programs.major > wanted, programs.major.abs_diff(wanted)));
         usable.into_iter().next().with_context(|| {
             format!(
-                "found no pg_dump of PostgreSQL {publisher_major} or newer with a psql beside it: \
-                 install postgresql-client-{wanted}, or name one with --pg-dump"
+                "found no pg_dump of PostgreSQL {publisher_major} or newer with pg_restore and psql beside \
+                 it: install postgresql-client-{wanted}, or name one with --pg-dump"
             )
         })
     }
 
     async fn at(pg_dump: &Path) -> Result<Programs> {
         let name = pg_dump.display();
-        if !pg_dump.is_file() || !pg_dump.with_file_name("psql").is_file() {
-            bail!("{name} is not a program with a psql beside it: give the path of a pg_dump");
+        let is_beside = |program| pg_dump.with_file_name(program).is_file();
+        if !pg_dump.is_file() || !is_beside("pg_restore") || !is_beside("psql") {
+            bail!(
+                "{name} is not a program with pg_restore and psql beside it: give the path of a pg_dump"
+            );
         }
         let pg_dump = std::path::absolute(pg_dump)?;
         let output = command(&pg_dump).arg("--version").output().await;
@@ -108,7 +120,7 @@ impl Programs {
     /// Returns the publisher's schema as SQL, less the tables that `left_out` has as patterns.
     pub async fn dump(&self, publisher: &Server, left_out: &[String]) -> Result<Vec<u8>> {
         let mut pg_dump = self.connecting(&self.pg_dump, publisher);
-        pg_dump.args(DUMP_OPTIONS);
+        pg_dump.args(DUMP_OPTIONS).arg("--format=custom");
         pg_dump.arg(format!(
             "--lock-wait-timeout={}",
             LOCK_TIMEOUT.0.as_millis()
@@ -128,6 +140,45 @@ impl Programs {
                     .unwrap_or(output.status.to_string())
             );
         }
+        self.script_of(&output.stdout).await
+    }
+
+    /// Turns an archive into SQL, less the [`KINDS_LEFT_OUT`].
+    async fn script_of(&self, archive: &[u8]) -> Result<Vec<u8>> {
+        let contents = self.restore(archive, &["--list".as_ref()]).await?;
+        let mut list = tempfile::NamedTempFile::new().context(NO_TEMPORARY_FILE)?;
+        for entry in String::from_utf8_lossy(&contents).lines() {
+            // An entry begins with three numbers, and goes on with its kind.
+            let described = entry.splitn(4, ' ').last().unwrap_or_default();
+            if !KINDS_LEFT_OUT
+                .iter()
+                .any(|kind| described.starts_with(kind))
+            {
+                writeln!(list, "{entry}")?;
+            }
+        }
+        let arguments = [
+            "--file=-".as_ref(),
+            "--use-list".as_ref(),
+            list.path().as_os_str(),
+        ];
+        self.restore(archive, &arguments).await
+    }
+
+    /// An archive keeps owners and tablespaces whatever pg_dump was told, so this repeats its options.
+    async fn restore(&self, archive: &[u8], arguments: &[&OsStr]) -> Result<Vec<u8>> {
+        let mut pg_restore = command(&self.pg_dump.with_file_name("pg_restore"));
+        pg_restore
+            .args(DUMP_OPTIONS)
+            .args(arguments)
+            .stdin(file_with(archive)?);
+        let output = pg_restore.output().await.context("cannot run pg_restore")?;
+        if !output.status.success() {
+            bail!(
+                "pg_restore cannot read the schema: {}",
+                complaints(&output).join(" ")
+            );
+        }
         Ok(output.stdout)
     }
 
@@ -137,8 +188,6 @@ impl Programs {
         subscriber: &Server,
         stops_at_error: bool,
     ) -> Result<Loaded> {
-        let mut file =
-            tempfile::tempfile().context("cannot make a file for the schema: set TMPDIR")?;
         let mut lines = schema
             .split_inclusive(|byte| *byte == b'\n')
             .collect::<Vec<_>>();
@@ -147,8 +196,7 @@ impl Programs {
         {
             lines.remove(place);
         }
-        file.write_all(&lines.concat())?;
-        file.rewind()?;
+        let file = file_with(&lines.concat())?;
 
         let mut psql = self.connecting(&self.pg_dump.with_file_name("psql"), subscriber);
         psql.args([
@@ -204,6 +252,14 @@ fn command(program: &Path) -> Command {
         .process_group(0)
         .kill_on_drop(true);
     command
+}
+
+/// The file has no name, and so goes with the last process that has it open.
+fn file_with(content: &[u8]) -> Result<File> {
+    let mut file = tempfile::tempfile().context(NO_TEMPORARY_FILE)?;
+    file.write_all(content)?;
+    file.rewind()?;
+    Ok(file)
 }
 
 fn complaints(output: &Output) -> Vec<String> {

@@ -3,6 +3,7 @@
 use postgres_protocol::escape::escape_literal;
 
 use super::exclusive::run_without_queueing;
+use super::rehearsal_subscription::cancel_creation;
 use crate::connect::{Connection, Settings};
 use crate::model::RunId;
 use crate::{Error, sqlstate};
@@ -89,6 +90,7 @@ pub async fn drop_subscription_in(
     settings: &Settings,
     id: RunId,
 ) -> Result<(), Error> {
+    cancel_creation(admin, id).await?;
     let sql = format!(
         "SELECT FROM pg_subscription JOIN pg_database d ON d.oid = subdbid \
          WHERE subname = '{id}' AND datname = '{id}'"

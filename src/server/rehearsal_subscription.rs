@@ -1,6 +1,7 @@
 //! The SQL for the subscription of a rehearsal, which has the run's id as its name.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -19,6 +20,13 @@ const RUN_HIDDEN: &str = "
         RAISE USING MESSAGE = SQLERRM, ERRCODE = SQLSTATE;
     END $$;
     DROP TABLE pg_temp.hidden";
+
+/// A session that is terminated logs the statement, and nothing can catch that. So this one must not
+/// notice that we have gone, and is cancelled before its database is dropped.
+const END_ONLY_BY_ERROR: &str =
+    "SET client_connection_check_interval = 0; SET statement_timeout = '1min'";
+const CANCEL_ATTEMPTS: usize = 50;
+const CANCEL_PAUSE: Duration = Duration::from_millis(20);
 
 /// These are the subscription's tables, each with itself and with every partition of it.
 const MEMBERS: &str = "
@@ -55,6 +63,7 @@ pub async fn create(
          WITH (enabled = false, create_slot = false, slot_name = NONE)",
         publications.join(", ")
     );
+    admin.query(END_ONLY_BY_ERROR).await?;
     admin
         .query("CREATE TEMPORARY TABLE hidden (text text)")
         .await?;
@@ -63,6 +72,21 @@ pub async fn create(
         .copy_in("COPY pg_temp.hidden FROM STDIN", data.as_bytes())
         .await?;
     admin.query(RUN_HIDDEN).await?;
+    Ok(())
+}
+
+/// Stops a [`create`] that still waits for the publisher. `admin` may be in any database.
+pub(super) async fn cancel_creation(admin: &mut Connection, id: RunId) -> Result<(), Error> {
+    let sql = format!(
+        "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE datname = '{id}' \
+         AND usename = session_user AND state = 'active' AND query LIKE '%pg_temp.hidden%'"
+    );
+    for _ in 0..CANCEL_ATTEMPTS {
+        if admin.query(&sql).await?.is_empty() {
+            break;
+        }
+        tokio::time::sleep(CANCEL_PAUSE).await;
+    }
     Ok(())
 }
 

@@ -150,6 +150,8 @@ fn a_rehearsal_answers_all_six_questions_in_every_view_and_leaves_nothing() {
     stage.publisher.sql(
         r#"CREATE SUBSCRIPTION upstream CONNECTION 'port=0' PUBLICATION other WITH (connect = false);
         CREATE TABLE "Se""cret*" (id int);
+        CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN END';
+        CREATE EVENT TRIGGER refuse ON sql_drop EXECUTE FUNCTION refuse();
         CREATE TABLE "<Events>" (kind int PRIMARY KEY) PARTITION BY LIST (kind);
         CREATE TABLE events_all PARTITION OF "<Events>" DEFAULT;
         INSERT INTO "<Events>" SELECT generate_series(1, 500);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use super::state::Handles;
-use crate::measure::{HeadroomMeter, NoHeadroom, decodable};
+use crate::measure::{HeadroomMeter, HeadroomUnmeasured, decodable};
 use crate::model::{Headroom, RehearsalProblem, RehearsalSlot, TimedCopy};
 use crate::server::rehearsal_subscription::table_sizes;
 use crate::{Error, Lsn};
@@ -23,6 +23,10 @@ impl RehearsedSubscription {
     /// The subscription follows within a poll. Stopping it begins a measurement of its headroom.
     pub fn set_running(&self, should_run: bool) {
         self.0.state.lock().rehearsal.should_run = should_run;
+    }
+
+    pub fn applied(&self) -> Lsn {
+        self.0.state.lock().applied
     }
 
     pub fn is_copied(&self) -> bool {
@@ -76,9 +80,13 @@ impl RehearsedSubscription {
     }
 
     /// Returns the headroom as far as it has been measured, and ends the measurement.
-    pub fn take_headroom(&self) -> Result<Headroom, NoHeadroom> {
+    pub fn take_headroom(&self) -> Result<Headroom, HeadroomUnmeasured> {
         let mut state = self.0.state.lock();
-        let meter = state.rehearsal.meter.take().ok_or(NoHeadroom::LoadEnded)?;
+        let meter = state
+            .rehearsal
+            .meter
+            .take()
+            .ok_or(HeadroomUnmeasured::LoadEnded)?;
         let backlog = self.0.backlog.lock();
         let waiting = backlog.from(Lsn::ZERO);
         meter.headroom(waiting.map(|commit| (commit.committed_at, commit.amount())))

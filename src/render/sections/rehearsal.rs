@@ -39,6 +39,9 @@ fn ready(run: &RunFile, report: &RehearsalReport) -> Option<String> {
         ));
     }
     let mut passed = String::from("the checks passed and the schema loaded");
+    if report.warnings.iter().any(|name| name == "schema") {
+        passed += " in part";
+    }
     if !report.warnings.is_empty() {
         passed += &format!(
             ", with {}",

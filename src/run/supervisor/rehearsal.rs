@@ -12,7 +12,7 @@ use super::{GaveUp, Supervisor};
 use crate::consumer::RehearsedSubscription;
 use crate::diff::{self, DiffRequest, Replica};
 use crate::load::LoadCommand;
-use crate::measure::{CatchUp, ConsumerStatus, NoHeadroom};
+use crate::measure::{CatchUp, ConsumerStatus, HeadroomUnmeasured};
 use crate::model::units::{Size, Span, counted, figure, seconds};
 use crate::model::{ConsumerKind, Headroom, Phase, Reason, RehearsalProblem, Unfinished};
 use crate::plan::RehearsalPlan;
@@ -139,7 +139,7 @@ impl Rehearsal<'_, '_> {
     async fn measure_headroom(&mut self) -> Result<(), GaveUp> {
         let pause = self.plan.pause;
         if pause.0.is_zero() {
-            self.record_headroom(Err(NoHeadroom::NotAsked));
+            self.record_headroom(Err(HeadroomUnmeasured::NotAsked));
             return Ok(());
         }
         let earliest = Instant::now() + self.plan.lead(self.run.plan.stop.duration);
@@ -151,9 +151,9 @@ impl Rehearsal<'_, '_> {
         let resume_at = Instant::now() + pause.0;
         if !goes_on || self.load_ends_at.is_some_and(|end| end <= resume_at) {
             let why = if has_traffic(self) {
-                NoHeadroom::LoadEnded
+                HeadroomUnmeasured::LoadEnded
             } else {
-                NoHeadroom::NoTraffic
+                HeadroomUnmeasured::NoTraffic
             };
             self.record_headroom(Err(why));
             return Ok(());
@@ -164,7 +164,9 @@ impl Rehearsal<'_, '_> {
         let goes_on = self.load_until(|_| Instant::now() >= resume_at).await?;
         self.subscription.set_running(true);
         if !goes_on {
-            self.record_headroom(Err(NoHeadroom::LoadEnded));
+            // This ends the frequent polls that a measurement needs.
+            let _ = self.subscription.take_headroom();
+            self.record_headroom(Err(HeadroomUnmeasured::LoadEnded));
             return Ok(());
         }
 
@@ -173,17 +175,6 @@ impl Rehearsal<'_, '_> {
             .await?;
         let headroom = self.subscription.take_headroom();
         self.record_headroom(headroom);
-
-        if headroom == Err(NoHeadroom::NothingApplied) {
-            self.run
-                .actors
-                .context
-                .journal
-                .objection(Reason::Unfinished {
-                    work: "measuring headroom".into(),
-                    cause: Unfinished::Error(NoHeadroom::NothingApplied.to_string()),
-                });
-        }
 
         let mut catch_up = CatchUp::new(
             usual_seconds,
@@ -195,19 +186,6 @@ impl Rehearsal<'_, '_> {
             .await?
         {
             self.begin_load_phase();
-        } else if let Ok(Headroom {
-            factor,
-            at_least: false,
-            ..
-        }) = headroom
-            && factor < 1.0
-        {
-            let problem = RehearsalProblem::NoHeadroom { factor };
-            self.run
-                .actors
-                .context
-                .journal
-                .objection(Reason::Rehearsal(problem));
         }
         Ok(())
     }
@@ -227,7 +205,10 @@ impl Rehearsal<'_, '_> {
         self.run.begin_phase(Phase::Pause, None);
     }
 
-    fn record_headroom(&mut self, headroom: Result<Headroom, NoHeadroom>) {
+    fn record_headroom(&mut self, headroom: Result<Headroom, HeadroomUnmeasured>) {
+        if let Some(reason) = objection_to(headroom) {
+            self.run.actors.context.journal.objection(reason);
+        }
         let report = self.run.aggregator.rehearsal_mut();
         match headroom {
             Ok(headroom) => {
@@ -365,10 +346,28 @@ impl Rehearsal<'_, '_> {
 
     fn has_caught_up(&self, catch_up: &mut CatchUp) -> bool {
         let behind = self.status().behind;
-        behind.is_some_and(|behind| catch_up.is_over(behind.seconds, Instant::now()))
+        behind.is_some_and(|behind| {
+            catch_up.is_over(behind.seconds, self.subscription.applied(), Instant::now())
+        })
     }
 
     fn give_up(&mut self, problem: RehearsalProblem) -> GaveUp {
         self.run.give_up(Reason::Rehearsal(problem))
+    }
+}
+
+/// A headroom that was not measured is no obstacle to a go, unless the subscriber is the reason.
+fn objection_to(headroom: Result<Headroom, HeadroomUnmeasured>) -> Option<Reason> {
+    match headroom {
+        Ok(Headroom {
+            factor, at_least, ..
+        }) if factor < 1.0 && !at_least => {
+            Some(Reason::Rehearsal(RehearsalProblem::CannotKeepUp { factor }))
+        }
+        Err(why @ HeadroomUnmeasured::NothingApplied) => Some(Reason::Unfinished {
+            work: "measuring headroom".into(),
+            cause: Unfinished::Error(why.to_string()),
+        }),
+        _ => None,
     }
 }

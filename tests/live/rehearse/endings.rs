@@ -76,6 +76,22 @@ fn a_signal_or_the_guard_ends_a_copy_and_leaves_nothing() {
 }
 
 #[test]
+fn a_signal_while_the_subscriber_waits_for_the_publisher_logs_no_password() {
+    let stage = Stage::start();
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let walsoak = stage.rehearse(&format!(
+        "--publisher-address {}",
+        silent.local_addr().unwrap()
+    ));
+    stage
+        .subscriber
+        .wait_for_row("SELECT 1 FROM pg_stat_activity WHERE wait_event ILIKE 'libpq%connect'");
+    walsoak.stop().says("removing the slots");
+    stage.assert_nothing_left();
+    assert!(!stage.subscriber.log().contains("secret-of"));
+}
+
+#[test]
 fn clean_removes_what_a_kill_leaves_and_no_slot_of_another_subscriber() {
     let stage = stage_with_endless_copy();
     let (publisher, subscriber) = (
@@ -132,7 +148,7 @@ fn clean_removes_what_a_kill_leaves_and_no_slot_of_another_subscriber() {
     stage.assert_nothing_left();
 
     stage.on_apply("INSERT", "NULL");
-    let mut walsoak = stage.rehearse("--allow-triggers --duration 300s --pause 297s");
+    let mut walsoak = stage.rehearse("--allow-triggers --duration 1h --pause 5m");
     wait_until("the pause", || {
         stage
             .publisher
@@ -145,8 +161,11 @@ fn clean_removes_what_a_kill_leaves_and_no_slot_of_another_subscriber() {
         walsoak.read("stderr").contains("pausing")
     });
     kill(&stage, walsoak);
-    clean(&stage.servers())
-        .says("removed database")
+    let subscriber_down = format!("clean '{publisher}' --subscriber '{subscriber} dbname=absent'");
+    Walsoak::start(&subscriber_down)
+        .finish()
+        .exits(2)
         .says("removed slot");
+    clean(&stage.servers()).says("removed database");
     stage.assert_nothing_left();
 }

@@ -97,9 +97,15 @@ fn a_schema_or_a_copy_that_does_not_work_is_a_no_go() {
         .says(r#"role "clerk" does not exist"#);
     assert_answers(&ended, ["no: see schema", NOT, NOT, NOT, NOT, NOT]);
 
+    stage.publisher.sql(
+        "CREATE FOREIGN DATA WRAPPER other; CREATE SERVER far FOREIGN DATA WRAPPER other;
+        CREATE USER MAPPING FOR dba SERVER far OPTIONS (password 'secret-of-far');
+        GRANT USAGE ON FOREIGN SERVER far TO dba",
+    );
     let ended = stage
         .outcome("--allow-schema-errors --duration 600ms")
         .exits(0);
+    assert!(!stage.subscriber.log().contains("secret-of"));
     assert_answers(
         &ended,
         [
@@ -111,11 +117,14 @@ fn a_schema_or_a_copy_that_does_not_work_is_a_no_go() {
             "yes",
         ],
     );
-    ended.says("which had no traffic");
+    ended
+        .says("which had no traffic")
+        .says("the schema loaded in part");
 
-    stage
-        .publisher
-        .sql("DROP TABLE hooks; ALTER TABLE orders ADD CHECK (total < 900) NOT VALID");
+    stage.publisher.sql(
+        "DROP TABLE hooks; DROP FOREIGN DATA WRAPPER other CASCADE;
+        ALTER TABLE orders ADD CHECK (total < 900) NOT VALID",
+    );
     let ended = stage.outcome(BRIEF).exits(1).says("the initial copy fails");
     assert_answers(
         &ended,
@@ -142,7 +151,7 @@ fn a_subscriber_that_differs_breaks_or_trails_is_a_no_go() {
     // It applies at most 25 of the 50 commits a second.
     stage.on_apply("UPDATE", "PERFORM pg_sleep(0.04)");
     let flags = format!(
-        "--allow-triggers --duration 4s --pause 1s {}",
+        "--allow-triggers --duration 7s --pause 1s {}",
         stage.updates()
     );
     let ended = stage
