@@ -88,7 +88,10 @@ impl ComparedColumn {
             }
             SharedType::Uuid => format!("uuid_hash_extended({value}, {place})"),
             SharedType::Text => format!("hashtextextended({value} COLLATE \"C\", {place})"),
-            SharedType::Time(_) => return None,
+            // Their own hash functions fold them into 32 bits, and SQL cannot call that of `bytea`.
+            SharedType::Time(name) => {
+                format!("hash_array_extended(ARRAY[{name}_send({value})], {place})")
+            }
         };
         Some(format!("coalesce({hash}, {place})"))
     }

@@ -8,7 +8,8 @@ use crate::server::Server;
 const PROBE: &str = "
     SELECT current_setting('server_encoding'), current_setting('TimeZone'),
         concat_ws(' ', hashtextextended('the quick brown fox', 1), hashint8extended(1, 1),
-            uuid_hash_extended('00010203-0405-0607-0809-0a0b0c0d0e0f', 1))";
+            uuid_hash_extended('00010203-0405-0607-0809-0a0b0c0d0e0f', 1),
+            hash_array_extended(ARRAY[date_send('2020-01-01')], 1))";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Hashing {

@@ -10,7 +10,7 @@ use crate::Error;
 use crate::connect::Connection;
 use crate::server::{Backoff, Server, prepare_worker_poll};
 
-const SETTINGS: [(&str, &str); 17] = [
+const SETTINGS: [(&str, &str); 18] = [
     // Values print alike on every server.
     ("TimeZone", "UTC"),
     ("DateStyle", "ISO, YMD"),
@@ -31,6 +31,8 @@ const SETTINGS: [(&str, &str); 17] = [
     ("enable_sort", "off"),
     ("enable_seqscan", "off"),
     ("enable_mergejoin", "off"),
+    // A bitmap scan reads each page of a range once.
+    ("enable_indexscan", "off"),
     ("work_mem", "16MB"),
 ];
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::phase::Phase;
-use super::units::figure;
+use super::units::{figure, seconds};
 use super::verdict::Verdict;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -31,6 +31,11 @@ pub enum RehearsalProblem {
     CannotKeepUp {
         factor: f64,
     },
+    /// It fell behind under the load, and its headroom was not measured.
+    LostGround {
+        lost_seconds: f64,
+        load_seconds: f64,
+    },
     Interrupted {
         phase: Phase,
     },
@@ -50,7 +55,9 @@ impl RehearsalProblem {
             | Self::NoSyncWorker { .. }
             | Self::NoApplyWorker { .. }
             | Self::CannotKeepUp { .. } => Verdict::Fail,
-            Self::CouldNotRun { .. } | Self::Interrupted { .. } => Verdict::Inconclusive,
+            Self::CouldNotRun { .. } | Self::LostGround { .. } | Self::Interrupted { .. } => {
+                Verdict::Inconclusive
+            }
             Self::NotEqual { verdict, .. } => *verdict,
         }
     }
@@ -84,6 +91,16 @@ impl fmt::Display for RehearsalProblem {
                 f,
                 "the subscriber applies only {} times the traffic, so it would never catch up",
                 figure(*factor)
+            ),
+            Self::LostGround {
+                lost_seconds,
+                load_seconds,
+            } => write!(
+                f,
+                "the subscription fell {} further behind in {} of load, and its headroom was not \
+                 measured: rehearse with a load that outlasts the pause",
+                seconds(*lost_seconds),
+                seconds(*load_seconds)
             ),
             Self::Interrupted { phase } => {
                 write!(f, "a signal ended the rehearsal in its {phase} phase")

@@ -141,7 +141,7 @@ async fn on_subscriber(subscriber: &Subscriber, publisher: &Server, plan: &Plan)
 }
 
 fn version(subscriber: &Server, publisher: &Server) -> Check {
-    const NAME: &str = "version";
+    const NAME: &str = "server";
     let facts = &subscriber.facts;
     if facts.report.standby {
         return Check::failure(

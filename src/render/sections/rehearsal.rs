@@ -102,7 +102,7 @@ fn lag(run: &RunFile, report: &RehearsalReport) -> Option<String> {
     let measured = seconds(report.lag_measured_seconds);
     let Some(lag) = subscription.lag.as_ref().filter(|lag| lag.count() > 0) else {
         return Some(format!(
-            "{NOT_CHECKED}: no commit was applied in {measured}"
+            "{NOT_CHECKED}: no commit that was made in {measured} of load was seen to be applied"
         ));
     };
     let state = run

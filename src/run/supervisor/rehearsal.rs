@@ -24,6 +24,10 @@ const COPY_INTERVAL: Duration = Duration::from_millis(500);
 /// After the pause, a lag that has settled below this share of the pause is the subscriber's own.
 const SETTLED_SHARE: f64 = 0.25;
 
+/// A subscription has lost ground if it ends a load phase further behind by more than both of these.
+const LEAST_LOST_SECONDS: f64 = 1.0;
+const LEAST_LOST_SHARE: f64 = 0.05;
+
 struct Rehearsal<'r, 'a> {
     run: &'r mut Supervisor<'a>,
     plan: &'r RehearsalPlan,
@@ -31,6 +35,10 @@ struct Rehearsal<'r, 'a> {
     command: Option<LoadCommand>,
     /// This is when `--duration` is over. It counts from the end of the copy's catch-up.
     load_ends_at: Option<Instant>,
+    /// This is when the present load phase began, and how many seconds behind it was then.
+    load_began: Option<(Instant, f64)>,
+    /// This is set once a load phase has left it much further behind.
+    lost_ground: Option<RehearsalProblem>,
 }
 
 impl Supervisor<'_> {
@@ -46,6 +54,8 @@ impl Supervisor<'_> {
             subscription,
             command: None,
             load_ends_at: None,
+            load_began: None,
+            lost_ground: None,
         };
         let loaded = rehearsal.copy_and_load(state).await;
         rehearsal.run.actors.context.control.load.end_now();
@@ -84,6 +94,16 @@ impl Rehearsal<'_, '_> {
         self.load_ends_at = duration.map(|duration| Instant::now() + duration.0);
         self.measure_headroom().await?;
         self.load_until(|_| false).await?;
+        self.end_load_phase();
+        if self.run.aggregator.rehearsal_mut().headroom.is_none()
+            && let Some(problem) = self.lost_ground.take()
+        {
+            self.run
+                .actors
+                .context
+                .journal
+                .objection(Reason::Rehearsal(problem));
+        }
         Ok(())
     }
 
@@ -191,11 +211,31 @@ impl Rehearsal<'_, '_> {
     }
 
     fn begin_load_phase(&mut self) {
+        self.load_began = Some((Instant::now(), self.behind_seconds()));
         self.run.begin_phase(Phase::Load, None);
         self.run.actors.context.observed.lock().measuring_from = Some(Instant::now());
     }
 
+    fn end_load_phase(&mut self) {
+        let Some((began, behind_then)) = self.load_began.take() else {
+            return;
+        };
+        let lost_seconds = self.behind_seconds() - behind_then;
+        let load_seconds = began.elapsed().as_secs_f64();
+        if lost_seconds > LEAST_LOST_SECONDS.max(LEAST_LOST_SHARE * load_seconds) {
+            self.lost_ground = Some(RehearsalProblem::LostGround {
+                lost_seconds,
+                load_seconds,
+            });
+        }
+    }
+
+    fn behind_seconds(&self) -> f64 {
+        self.status().behind.map_or(0.0, |behind| behind.seconds)
+    }
+
     fn begin_pause(&mut self, pause: Span) {
+        self.end_load_phase();
         let context = &self.run.actors.context;
         context.observed.lock().measuring_from = None;
         context.journal.info(format!(

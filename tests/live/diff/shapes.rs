@@ -7,7 +7,7 @@ use crate::walsoak::Walsoak;
 
 /// Each case has its table, the SQL for the publisher, the SQL for the subscriber, and a change to
 /// one row on the subscriber.
-const CASES: [(&str, &str, &str, &str); 10] = [
+const CASES: [(&str, &str, &str, &str); 11] = [
     (
         "filtered",
         "CREATE TABLE filtered (id int PRIMARY KEY, v text);
@@ -32,6 +32,14 @@ const CASES: [(&str, &str, &str, &str); 10] = [
          ALTER PUBLICATION shop ADD TABLE computed",
         "CREATE TABLE computed (id int PRIMARY KEY, v int, twice int)",
         "UPDATE computed SET v = 2",
+    ),
+    (
+        "timed",
+        "CREATE TABLE timed (day date PRIMARY KEY, at timestamptz, never timestamp);
+         INSERT INTO timed VALUES ('2020-03-04', now());
+         ALTER PUBLICATION shop ADD TABLE timed",
+        "CREATE TABLE timed (day date PRIMARY KEY, at timestamptz, never timestamp)",
+        "UPDATE timed SET at = at + '1 microsecond'",
     ),
     (
         "rooted",
@@ -129,7 +137,7 @@ fn filters_lists_partitions_types_and_settings_make_no_difference_and_hide_none(
     pair.wait_until_ready();
     diff(&pair, "--subscription copy")
         .exits(0)
-        .says("equal: 22 rows in 10 tables")
+        .says("equal: 23 rows in 11 tables")
         .says("columns: public.computed.twice, public.listed.hidden")
         .says("tables that are not published: public.child");
     diff(&pair, "--subscription copy --table rooted_0")

@@ -160,6 +160,12 @@ fn a_subscriber_that_differs_breaks_or_trails_is_a_no_go() {
         .says("so it would never catch up");
     assert_answers(&ended, ["no", "", "", "", "it applies 0.", "yes"]);
 
+    let flags = format!(
+        "--allow-triggers --duration 4s --pause 0s {}",
+        stage.updates()
+    );
+    stage.outcome(&flags).exits(3).says("further behind in");
+
     stage.on_apply("UPDATE", "RAISE 'no updates'");
     let flags = format!("--allow-triggers --pause 0s {}", stage.updates());
     let ended = stage
