@@ -213,16 +213,15 @@ fn a_subscriber_that_is_held_up_or_still_copying_leaves_rows_undecided() {
         assert_counts(&copying, "public.late", [0, 0, 0, 3]);
     }
 
+    pair.subscriber.sql("ALTER SUBSCRIPTION copy DISABLE");
+    pair.subscriber
+        .wait_for_row("SELECT 1 FROM pg_stat_subscription HAVING count(pid) = 0");
+    pair.publisher.sql(SALE);
     pair.subscriber
         .sql("UPDATE pg_subscription_rel SET srsubstate = 'f' WHERE srrelid = 'late'::regclass");
     diff(&pair, "--subscription copy --table late")
         .exits(3)
         .says("its initial copy is not finished");
-
-    pair.subscriber.sql("ALTER SUBSCRIPTION copy DISABLE");
-    pair.subscriber
-        .wait_for_row("SELECT 1 FROM pg_stat_subscription HAVING count(pid) = 0");
-    pair.publisher.sql(SALE);
     let disabled = diff(&pair, "--subscription copy --table orders")
         .exits(3)
         .says("subscription copy is disabled");
