@@ -267,21 +267,26 @@ fn sessions_of_dba(server: &Server) -> String {
 
 #[test]
 fn large_tables_are_counted_exactly_however_they_are_cut_and_however_much_differs() {
-    // With that fill factor `wide` and `dense` are large enough to be read in ranges. The keys of
-    // `filled` collide when their two halves are folded into one, as `hashint8` does.
+    // With that fill factor `wide` and `dense` are large enough to be read in ranges, and `named`
+    // in two steps. The keys of `filled` collide when their halves are folded, as `hashint8` does.
     let pair = readable(
         "14",
         "18",
         "CREATE TABLE wide (id int, filler text, PRIMARY KEY (id)) WITH (fillfactor = 10);
          INSERT INTO wide SELECT g, repeat('x', 100) FROM generate_series(1, 50000) g;
-         CREATE TABLE named (name text PRIMARY KEY, n int);
-         INSERT INTO named SELECT 'n' || g, g FROM generate_series(1, 60000) g;
+         CREATE TABLE named (name text PRIMARY KEY, n int, filler text) WITH (fillfactor = 10);
+         INSERT INTO named SELECT 'n' || g, g, repeat('x', 500 * (g % 3 > 0)::int)
+             FROM generate_series(1, 60000) g;
          CREATE TABLE copies AS SELECT 1 AS n FROM generate_series(1, 60000);
          CREATE TABLE filled (id bigint PRIMARY KEY);
          CREATE TABLE dense (id int PRIMARY KEY, n int) WITH (fillfactor = 10);
          INSERT INTO dense SELECT g, g FROM generate_series(1, 100000) g;
          CREATE PUBLICATION everything FOR ALL TABLES",
     );
+    let pages = pair
+        .publisher
+        .value("SELECT pg_relation_size('named') / 8192");
+    assert!(pages.parse::<u32>().unwrap() > 32_768, "{pages}");
     diff(&pair, "--publication everything")
         .exits(0)
         .says("equal: 270,000 rows in 5 tables");
