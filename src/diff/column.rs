@@ -71,7 +71,10 @@ impl SharedType {
 
     /// Rows seldom lie in the order of a UUID, so a range of those would touch every page.
     pub fn for_ranges(self) -> Option<&'static str> {
-        self.for_lookups().filter(|_| self != SharedType::Uuid)
+        if self == SharedType::Uuid {
+            return None;
+        }
+        self.for_lookups()
     }
 }
 

@@ -31,15 +31,17 @@ pub fn not_replicated(
     let mut unlogged = Vec::new();
     let mut views = Vec::new();
     let relations = &published.relations;
-    for relation in relations.all().iter().filter(|_| !has_table_flag) {
-        let lineage = relations.lineage(relation);
-        let is_published = lineage.iter().any(|table| chosen.contains(&table.oid));
-        let name = relation.quoted.clone();
-        match relation.kind {
-            RelationKind::Table if relation.is_unlogged => unlogged.push(name),
-            RelationKind::Table if !is_published => unpublished.push(name),
-            RelationKind::MaterializedView => views.push(name),
-            _ => {}
+    if !has_table_flag {
+        for relation in relations.all() {
+            let lineage = relations.lineage(relation);
+            let is_published = lineage.iter().any(|table| chosen.contains(&table.oid));
+            let name = relation.quoted.clone();
+            match relation.kind {
+                RelationKind::Table if relation.is_unlogged => unlogged.push(name),
+                RelationKind::Table if !is_published => unpublished.push(name),
+                RelationKind::MaterializedView => views.push(name),
+                _ => {}
+            }
         }
     }
 

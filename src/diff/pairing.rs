@@ -35,7 +35,7 @@ impl Pairing<'_> {
             );
         }
         // A grant on single columns does not cover `xmin`.
-        if !rights.may_use_schema || rights.lacks.iter().any(|right| right == "SELECT") {
+        if !rights.may_read_whole_table() {
             bail!(
                 "role {role} may not read {name} on the {side}: grant it USAGE on the schema and \
                  SELECT on the table, or run GRANT pg_read_all_data TO {role}"

@@ -51,7 +51,7 @@ impl Position {
             return None;
         };
         let (target, applied) = follower.awaited.get()?;
-        Some(target.0.saturating_sub(applied.0))
+        Some(target.bytes_since(applied))
     }
 }
 

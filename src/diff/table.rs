@@ -124,7 +124,10 @@ impl TablePair {
 
     /// Returns the column by whose ranges the table can be read a piece at a time, and its type.
     pub fn range_column(&self) -> Option<(&str, &'static str)> {
-        let first = self.key_columns().next().filter(|_| self.is_indexed)?;
+        if !self.is_indexed {
+            return None;
+        }
+        let first = self.key_columns().next()?;
         Some((&first.shown.publisher, first.shared_type?.for_ranges()?))
     }
 

@@ -12,7 +12,7 @@ use crate::model::names::{first_of, some_of};
 use crate::model::{Note, RehearsalProblem, RehearsalReport, RehearsalSlot};
 use crate::plan::{Plan, RehearsalPlan, SlotPlan, Source};
 use crate::preflight::{self, Check, CheckStatus, Inspection, Migration};
-use crate::server::catalog::{Published, RelationKind, Selection};
+use crate::server::catalog::{Published, Selection};
 use crate::server::database::{Locale, create_database};
 use crate::server::{
     Endpoint, Object, ObjectList, Server, Subscriber, SubscriptionRow, poll_slots,
@@ -160,14 +160,8 @@ impl Preparation<'_> {
         let mut names = Vec::new();
         let mut patterns = Vec::new();
         for table in relations.all() {
-            let rights = &table.role_rights;
-            let is_readable =
-                rights.may_use_schema && !rights.lacks.iter().any(|right| right == "SELECT");
-            let is_table = matches!(
-                table.kind,
-                RelationKind::Table | RelationKind::PartitionedTable
-            );
-            if is_table && !is_readable && !needed.contains(&table.oid) {
+            let is_readable = table.role_rights.may_read_whole_table();
+            if table.is_table() && !is_readable && !needed.contains(&table.oid) {
                 names.push(&table.quoted);
                 patterns.push(format!(
                     "{}.{}",

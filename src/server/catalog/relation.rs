@@ -73,6 +73,13 @@ pub struct Rights {
     pub is_under_row_security: bool,
 }
 
+impl Rights {
+    /// A grant on single columns does not count.
+    pub fn may_read_whole_table(&self) -> bool {
+        self.may_use_schema && !self.lacks.iter().any(|right| right == "SELECT")
+    }
+}
+
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Column {
