@@ -6,7 +6,8 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 
 use super::flags::{
-    LimitFlags, OutputFlags, ServerFlags, StreamFlags, SubscriberFlags, WorkloadFlags,
+    LimitFlags, OutputFlags, PipelineFlags, ServerFlags, StreamFlags, SubscriberFlags,
+    WorkloadFlags,
 };
 use super::soak::{Job, Soak};
 use crate::capacity::{RateRange, command};
@@ -62,6 +63,8 @@ pub struct CapacityArgs {
     #[command(flatten)]
     subscriber: SubscriberFlags,
     #[command(flatten)]
+    pipeline: PipelineFlags,
+    #[command(flatten)]
     workload: WorkloadFlags,
     #[command(flatten)]
     stream: StreamFlags,
@@ -90,6 +93,7 @@ impl CapacityArgs {
             ..Stop::default()
         };
         plan.warmup = self.warmup.unwrap_or(Span(self.duration.0 / 10));
+        plan.pipeline = self.pipeline.plan()?;
         self.stream.apply(&mut plan.stream);
         self.limits.apply(&mut plan.limits);
         settle_reader(&mut plan)?;
@@ -207,8 +211,12 @@ fn settle_reader(plan: &mut Plan) -> Result<()> {
 /// A search has one limit. For a judged slot, either flag may give it.
 fn settle_limits(plan: &mut Plan) -> Result<()> {
     let has_reader = plan.has_reader();
+    ensure!(
+        plan.pipeline.is_none() || plan.subscriber.is_none(),
+        "one consumer sets the answer: give --subscriber or --consumer, not both"
+    );
     let limits = &mut plan.limits;
-    if limits.judge_slot.is_some() {
+    if limits.judge_slot.is_some() && plan.pipeline.is_none() {
         ensure!(
             plan.subscriber.is_none(),
             "one consumer sets the answer: give --subscriber or --judge-slot, not both"

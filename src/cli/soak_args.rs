@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::flags::{
-    CONNINFO_HELP, LimitFlags, OutputFlags, ReaderFlags, ServerFlags, StopFlags, SubscriberFlags,
-    WorkloadFlags,
+    CONNINFO_HELP, LimitFlags, OutputFlags, PipelineFlags, ReaderFlags, ServerFlags, StopFlags,
+    SubscriberFlags, WorkloadFlags,
 };
 use super::soak::{Job, Soak};
 use crate::model::units::Span;
@@ -43,6 +43,8 @@ pub struct RunArgs {
     #[command(flatten)]
     subscriber: SubscriberFlags,
     #[command(flatten)]
+    pipeline: PipelineFlags,
+    #[command(flatten)]
     workload: WorkloadFlags,
     #[command(flatten)]
     reader: ReaderFlags,
@@ -57,6 +59,7 @@ impl RunArgs {
             .plan_with_reader("run", &self.server, &self.subscriber)?;
         self.common.apply(&mut plan);
         self.reader.apply(&mut plan);
+        plan.pipeline = self.pipeline.plan()?;
         Ok(Soak {
             subscriber: self.subscriber,
             ..Soak::once(plan, self.server, self.common.output)

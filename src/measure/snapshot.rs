@@ -10,8 +10,8 @@ use super::trend::Trend;
 use crate::Timestamp;
 use crate::model::{
     Behind, CapacityReport, ClockReport, ConsumerId, ConsumerKind, DiffProgress, DiffReport,
-    FeedbackReport, Latencies, Phase, PhaseSpan, Point, Reason, RehearsalReport, RunId,
-    ServerReport, SlotReport, SubscriptionReport, TableComparison, Verdict, WaitReport,
+    FeedbackReport, Latencies, Phase, PhaseSpan, PipelineReport, Point, Reason, RehearsalReport,
+    RunId, ServerReport, SlotReport, SubscriptionReport, TableComparison, Verdict, WaitReport,
     add_latencies,
 };
 use crate::plan::Plan;
@@ -102,7 +102,8 @@ pub struct ConsumerStatus {
     pub slot: Option<SlotReport>,
     pub apply_errors: Option<u64>,
     pub subscription: Option<SubscriptionReport>,
-    /// Only a subject is sampled.
+    pub pipeline: Option<PipelineReport>,
+    /// Only a subscription and a judged slot are sampled.
     pub waits: Option<WaitReport>,
     pub feedback: Option<FeedbackReport>,
     /// The absent standbys for which its walsender has been seen to wait.
@@ -189,7 +190,8 @@ impl Snapshot {
             .find(|consumer| consumer.id.kind == kind)
     }
 
-    /// Returns the consumer that the user named. A judged slot goes before a subscription.
+    /// Returns the consumer that the user named. A pipeline or a judged slot goes before a
+    /// subscription.
     pub fn subject(&self) -> Option<&ConsumerSnapshot> {
         self.consumers
             .iter()
@@ -221,7 +223,11 @@ impl Snapshot {
 
     /// Whether `consumer` checks each transaction against the workload.
     pub fn verifies(&self, consumer: &ConsumerSnapshot) -> bool {
-        consumer.id.kind == ConsumerKind::Reader && self.plan().has_workload()
+        let sees_rows = matches!(
+            consumer.id.kind,
+            ConsumerKind::Reader | ConsumerKind::Pipeline
+        );
+        sees_rows && self.plan().has_workload()
     }
 
     /// Returns the transactions that any consumer has found fault with, if any verifies.

@@ -19,6 +19,8 @@ pub enum ConsumerKind {
     Subscription,
     /// Somebody else's consumer, of which walsoak sees only what its slot has confirmed.
     Slot,
+    /// A change data capture pipeline, of which walsoak sees the events that come out.
+    Pipeline,
 }
 serde_as_keyword!(ConsumerKind);
 
@@ -26,7 +28,7 @@ impl ConsumerKind {
     /// Returns the stage that is this consumer's lag.
     pub fn lag_stage(self) -> Stage {
         match self {
-            ConsumerKind::Reader | ConsumerKind::Slot => Stage::Lag,
+            ConsumerKind::Reader | ConsumerKind::Slot | ConsumerKind::Pipeline => Stage::Lag,
             ConsumerKind::Subscription => Stage::Subscriber,
         }
     }
@@ -72,6 +74,13 @@ impl ConsumerId {
         }
     }
 
+    pub fn pipeline() -> ConsumerId {
+        ConsumerId {
+            kind: ConsumerKind::Pipeline,
+            name: "pipeline".into(),
+        }
+    }
+
     /// The figures of a run as a whole are those of its first reader.
     pub fn is_first_reader(&self) -> bool {
         self.kind == ConsumerKind::Reader && self.name == FIRST_READER
@@ -96,6 +105,7 @@ impl ConsumerId {
         match self.kind {
             ConsumerKind::Reader if self.is_first_reader() => String::new(),
             ConsumerKind::Subscription => format!(" on {self}"),
+            ConsumerKind::Pipeline => format!(" in {self}"),
             ConsumerKind::Reader | ConsumerKind::Slot => format!(" at {self}"),
         }
     }
@@ -108,6 +118,7 @@ impl fmt::Display for ConsumerId {
             ConsumerKind::Reader => f.write_str(&self.name),
             ConsumerKind::Subscription => f.write_str("the subscriber"),
             ConsumerKind::Slot => write!(f, "slot {}", self.name),
+            ConsumerKind::Pipeline => f.write_str("the pipeline"),
         }
     }
 }

@@ -22,6 +22,7 @@ pub enum EventKind {
     Disconnect,
     Restart,
     Crash,
+    ConsumerRestart,
     StreamLost,
     Reconnect,
     Gap,
@@ -40,8 +41,11 @@ serde_as_keyword!(EventKind);
 impl EventKind {
     /// Whether walsoak injected it on purpose.
     pub fn is_fault(self) -> bool {
-        use EventKind::{Crash, Disconnect, Restart, Slow, Stall};
-        matches!(self, Stall | Slow | Disconnect | Restart | Crash)
+        use EventKind::{ConsumerRestart, Crash, Disconnect, Restart, Slow, Stall};
+        matches!(
+            self,
+            Stall | Slow | Disconnect | Restart | Crash | ConsumerRestart
+        )
     }
 }
 
@@ -58,7 +62,7 @@ pub struct Event {
     pub fault: Option<FaultReport>,
 }
 
-/// How the first reader recovered from an injected fault.
+/// How the first reader recovered from an injected fault, or the pipeline from its restart.
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct FaultReport {

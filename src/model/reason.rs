@@ -6,6 +6,7 @@ use super::capacity::SearchProblem;
 use super::consumer::ConsumerId;
 use super::consumer_problem::ConsumerProblem;
 use super::finding::FindingKind;
+use super::pipeline_problem::PipelineProblem;
 use super::rehearsal_problem::RehearsalProblem;
 use super::retention::Retention;
 use super::server::ServerRole;
@@ -50,6 +51,7 @@ pub enum Reason {
         problem: SubscriptionProblem,
     },
 
+    Pipeline(PipelineProblem),
     Rehearsal(RehearsalProblem),
 
     // These concern the limits. A lag without a `load` is that of the whole stream.
@@ -216,6 +218,7 @@ impl Reason {
             Reason::Subscription { problem, .. } => problem.verdict(),
             Reason::Slot { problem, .. } => problem.verdict(),
             Reason::Rehearsal(problem) => problem.verdict(),
+            Reason::Pipeline(problem) => problem.verdict(),
             Reason::Findings { .. }
             | Reason::TableDiffers { .. }
             | Reason::LagAboveLimit { .. }
@@ -282,6 +285,7 @@ impl fmt::Display for Reason {
 
             Reason::Consumer(problem) => problem.fmt(f),
             Reason::Rehearsal(problem) => problem.fmt(f),
+            Reason::Pipeline(problem) => problem.fmt(f),
             Reason::Subscription { name, problem } => write!(f, "subscription {name} {problem}"),
             Reason::TableDiffers { difference } => f.write_str(difference),
             Reason::NotCompared => f.write_str("the subscriber's tables were not compared"),

@@ -36,8 +36,9 @@ impl RunId {
     /// Returns the name of a reader's slot. Readers count from 0. Attempts count from 1, and a
     /// reader makes a new one whenever it has lost its slot.
     ///
-    /// The first number after the id keeps the names apart: 0 is the subscription, 1 is any reader
-    /// but the first, and a higher number is an attempt of the first reader.
+    /// The first number after the id keeps the names apart: 0 is the subscription, 1 alone is the
+    /// pipeline, 1 with more is any reader but the first, and a higher number is an attempt of the
+    /// first reader.
     pub fn reader_slot(self, reader: usize, attempt: u64) -> String {
         debug_assert!(attempt >= 1);
         let mut name = self.to_string();
@@ -53,6 +54,11 @@ impl RunId {
     /// Returns the name of the slot of the run's subscription.
     pub fn subscription_slot(self) -> String {
         format!("{self}_0")
+    }
+
+    /// Returns the name of the slot that the pipeline's command makes, with any plugin.
+    pub fn pipeline_slot(self) -> String {
+        format!("{self}_1")
     }
 
     /// Returns the comment on a schema, table, publication or subscription of this run.

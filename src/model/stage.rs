@@ -13,7 +13,7 @@ use super::keyword::serde_as_keyword;
 #[strum(serialize_all = "snake_case")]
 pub enum Stage {
     /// From the commit until a reader receives it: `Publisher` plus `Transit`. For a judged slot, it
-    /// is until the slot confirms it.
+    /// is until the slot confirms it, and for a pipeline until its last row has come out.
     Lag,
     /// From the commit until the walsender sends it.
     Publisher,

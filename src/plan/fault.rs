@@ -18,6 +18,8 @@ pub enum FaultKind {
     Disconnect,
     Restart,
     Crash,
+    #[strum(serialize = "consumer-restart")]
+    ConsumerRestart,
 }
 serde_as_keyword!(FaultKind);
 
@@ -27,7 +29,7 @@ serde_as_keyword!(FaultKind);
 pub struct Fault {
     pub kind: FaultKind,
     pub at: Span,
-    /// How long the reader is held back or stays away, or the server stays down.
+    /// How long the reader is held back or stays away, or the server or the pipeline stays down.
     #[serde(rename = "for")]
     pub length: Option<Span>,
     pub rows_per_second: Option<PerSecond>,
@@ -66,6 +68,7 @@ impl Fault {
             FaultKind::Disconnect => EventKind::Disconnect,
             FaultKind::Restart => EventKind::Restart,
             FaultKind::Crash => EventKind::Crash,
+            FaultKind::ConsumerRestart => EventKind::ConsumerRestart,
         }
     }
 
@@ -101,6 +104,7 @@ impl fmt::Display for Fault {
             FaultKind::Disconnect => f.write_str("the reader is disconnected")?,
             FaultKind::Restart => f.write_str("the server is restarted")?,
             FaultKind::Crash => f.write_str("the server is crashed")?,
+            FaultKind::ConsumerRestart => f.write_str("the consumer's command is killed")?,
         }
         if let Some(length) = self.length {
             write!(f, " for {length}")?;

@@ -4,6 +4,7 @@ pub mod builtin;
 mod fault;
 mod limits;
 mod load;
+mod pipeline;
 mod rate;
 mod rehearsal;
 mod scenario;
@@ -18,6 +19,7 @@ use std::time::Duration;
 pub use fault::{Fault, FaultKind};
 pub use limits::Limits;
 pub use load::{Arrivals, Load, Writers};
+pub use pipeline::{PipelineInput, PipelinePlan};
 pub use rate::{PerSecond, Profile, Rate};
 pub use rehearsal::RehearsalPlan;
 pub use scenario::Scenario;
@@ -54,6 +56,7 @@ pub struct Plan {
     pub slot: SlotPlan,
     pub stream: StreamPlan,
     pub subscriber: Option<SubscriberPlan>,
+    pub pipeline: Option<PipelinePlan>,
     pub rehearsal: Option<RehearsalPlan>,
     /// Whether the tables and the publication stay, for somebody else's consumer.
     pub keep_objects: bool,
@@ -223,10 +226,11 @@ impl Plan {
     }
 
     /// Whether `--max-behind` holds for `consumer`. A slot that is judged takes the readers' place,
-    /// and so does the user's subscription.
+    /// and so do the user's subscription and a pipeline.
     pub fn judges(&self, consumer: &ConsumerId) -> bool {
-        let has_users_consumer =
-            self.limits.judge_slot.is_some() || self.existing_subscription().is_some();
+        let has_users_consumer = self.limits.judge_slot.is_some()
+            || self.existing_subscription().is_some()
+            || self.pipeline.is_some();
         consumer.kind != ConsumerKind::Reader || !has_users_consumer
     }
 }

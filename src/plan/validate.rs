@@ -2,11 +2,14 @@
 
 use std::ops::Range;
 
-use super::{Fault, Plan};
+use super::{Fault, FaultKind, PipelineInput, Plan};
 use crate::model::units::Span;
 
 /// The values that PostgreSQL accepts for `logical_decoding_work_mem`, in bytes.
 const DECODING_WORK_MEM: Range<u64> = 64 << 10..1 << 41;
+
+/// With more, a key would be too large for a consumer that reads numbers as JavaScript does.
+const MAX_WRITERS_WITH_PIPELINE: usize = 8999;
 
 impl Plan {
     /// Refuses a plan that cannot work. `is_local` says whether the server is our own.
@@ -18,6 +21,7 @@ impl Plan {
         }
         self.validate_times()?;
         self.validate_subscription()?;
+        self.validate_pipeline()?;
         self.validate_limits()?;
         if !is_local && self.faults.iter().any(Fault::stops_server) {
             return Err(
@@ -76,10 +80,53 @@ impl Plan {
         Ok(())
     }
 
+    fn validate_pipeline(&self) -> Result<(), &'static str> {
+        let restarts = self
+            .faults
+            .iter()
+            .any(|fault| fault.kind == FaultKind::ConsumerRestart);
+        let has_command = self
+            .pipeline
+            .as_ref()
+            .is_some_and(|pipeline| pipeline.input != PipelineInput::Stdin);
+        if restarts && !has_command {
+            return Err(
+                "the fault consumer-restart needs a command to restart: add --consumer 'COMMAND'",
+            );
+        }
+        let Some(pipeline) = &self.pipeline else {
+            return Ok(());
+        };
+        if !self.has_workload() {
+            return Err(
+                "--consumer verifies walsoak's own rows, and a load command writes none: leave \
+                 one of them out",
+            );
+        }
+        if pipeline.timeout.0.is_zero() {
+            return Err("--consumer-timeout must be above 0");
+        }
+        if self
+            .loads
+            .iter()
+            .any(|load| load.transaction.publication_race)
+        {
+            return Err("publication_race is a test of walsoak's own reader: leave --consumer out");
+        }
+        if self.writers() > MAX_WRITERS_WITH_PIPELINE {
+            return Err(
+                "with --consumer a run has fewer than 9,000 writers, so that every key stays \
+                 below 2^53",
+            );
+        }
+        Ok(())
+    }
+
     fn validate_limits(&self) -> Result<(), &'static str> {
         let limits = &self.limits;
-        if limits.judge_slot.is_some() && !limits.limits_lag() && limits.max_retained_wal.is_none()
-        {
+        // Beside a pipeline, the flag only says which slot is the pipeline's.
+        let has_limit = limits.limits_lag() || limits.max_retained_wal.is_some();
+        if limits.judge_slot.is_some() && !has_limit && self.pipeline.is_none() {
             return Err(
                 "--judge-slot needs a limit to judge it by: add --max-behind, --max-p99-lag or \
                  --max-retained-wal",

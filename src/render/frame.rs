@@ -209,7 +209,9 @@ fn subject_details(consumer: &ConsumerSnapshot) -> Vec<StyledLine> {
     }
     let process = match consumer.id.kind {
         ConsumerKind::Subscription => ProcessKind::Apply,
-        ConsumerKind::Reader | ConsumerKind::Slot => ProcessKind::Walsender,
+        ConsumerKind::Reader | ConsumerKind::Slot | ConsumerKind::Pipeline => {
+            ProcessKind::Walsender
+        }
     };
     if let Some(waits) = &consumer.status.waits
         && let Some(breakdown) = Breakdown::of_process(waits, process)

@@ -11,7 +11,7 @@ use crate::runfile::evidence::subjects;
 /// Returns a consumer's name as the head of a row or a column has it.
 pub fn consumer_label(id: &ConsumerId) -> String {
     match id.kind {
-        ConsumerKind::Reader => id.name.clone(),
+        ConsumerKind::Reader | ConsumerKind::Pipeline => id.name.clone(),
         ConsumerKind::Subscription => "subscriber".into(),
         ConsumerKind::Slot => id.to_string(),
     }

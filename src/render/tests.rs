@@ -43,6 +43,7 @@ pub(super) fn plain_run() -> RunFile {
 pub(super) fn consumer(id: ConsumerId) -> ConsumerSection {
     ConsumerSection {
         waits: None,
+        pipeline: None,
         name: id.name,
         kind: id.kind,
         judged: false,

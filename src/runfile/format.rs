@@ -10,9 +10,9 @@ use serde_with::skip_serializing_none;
 
 use crate::model::{
     Behind, CapacityReport, ClockReport, ConsumerKind, DiffReport, Event, FeedbackReport,
-    FindingCounts, FindingKind, Latencies, Latency, PhaseSpan, Point, ProcessReport,
-    RehearsalReport, RowCounts, ServerReport, SessionCounts, SlotReport, SubscriptionReport,
-    TableComparison, TransactionsReport, Verdict, WaitReport,
+    FindingCounts, FindingKind, Latencies, Latency, PhaseSpan, PipelineReport, Point,
+    ProcessReport, RehearsalReport, RowCounts, ServerReport, SessionCounts, SlotReport,
+    SubscriptionReport, TableComparison, TransactionsReport, Verdict, WaitReport,
 };
 
 pub const FORMAT: u32 = 1;
@@ -162,6 +162,7 @@ pub struct ConsumerSection {
     pub stream: Option<StreamSection>,
     pub slot: Option<SlotReport>,
     pub waits: Option<WaitReport>,
+    pub pipeline: Option<PipelineReport>,
 }
 
 #[skip_serializing_none]

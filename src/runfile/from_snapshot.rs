@@ -213,10 +213,11 @@ fn consumer_section(run: &Snapshot, consumer: &ConsumerSnapshot) -> ConsumerSect
         verify: verified(run, consumer),
         stream: match kind {
             ConsumerKind::Reader => Some(whole_stream(run, consumer)),
-            ConsumerKind::Subscription | ConsumerKind::Slot => None,
+            ConsumerKind::Subscription | ConsumerKind::Slot | ConsumerKind::Pipeline => None,
         },
         slot: consumer.status.slot.clone(),
         waits: consumer.status.waits.clone(),
+        pipeline: consumer.status.pipeline.clone(),
     }
 }
 

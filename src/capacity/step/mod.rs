@@ -108,7 +108,7 @@ fn shortfall(consumer: &ConsumerSnapshot, limits: &Limits) -> Option<String> {
         return Some("the backlog grows".into());
     }
     let (what, measured, limit) = match consumer.id.kind {
-        ConsumerKind::Reader | ConsumerKind::Subscription => (
+        ConsumerKind::Reader | ConsumerKind::Subscription | ConsumerKind::Pipeline => (
             format!("p99 lag{}", consumer.id.location_suffix()),
             worst_p99(consumer, consumer.id.kind.lag_stage()),
             limits.max_p99_lag,

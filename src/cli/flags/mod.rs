@@ -2,12 +2,14 @@
 
 mod limits;
 mod output;
+mod pipeline;
 mod server;
 mod stream;
 mod workload;
 
 pub use limits::{LimitFlags, StopFlags};
 pub use output::{MetricsAddress, OutputFlags};
+pub use pipeline::PipelineFlags;
 pub use server::{CONNINFO_HELP, ServerFlags, SubscriberFlags, existing_server};
 pub use stream::{ReaderFlags, StreamFlags};
 pub use workload::{WorkloadFlags, find_scenario};

@@ -85,7 +85,7 @@ fn judge_delivery(run: &Snapshot, consumer: &ConsumerSnapshot, reasons: &mut Vec
             judge_slot_state(consumer, reasons)
         }
         ConsumerKind::Subscription => judge_tables(consumer, reasons),
-        ConsumerKind::Slot => judge_slot_state(consumer, reasons),
+        ConsumerKind::Slot | ConsumerKind::Pipeline => judge_slot_state(consumer, reasons),
     }
 }
 
