@@ -32,11 +32,17 @@ pub fn hide_passwords(text: &str) -> String {
     text
 }
 
-/// Returns the command line for a shell, with `seed` added and without `conninfo`.
+/// Returns the command line for a shell, with `seed` added, and without `conninfo` or the consumer's
+/// command.
 pub fn repeat_command(conninfo: Option<&str>, seed: Option<u64>) -> String {
     let mut words = vec!["walsoak".to_owned()];
     for argument in arguments() {
-        if conninfo == Some(&argument) || may_hold_password(&argument) {
+        let follows_consumer = words.last().is_some_and(|word| word == "--consumer");
+        if follows_consumer && argument != "-" {
+            words.push("COMMAND".into());
+        } else if argument.starts_with("--consumer=") && argument != "--consumer=-" {
+            words.push("--consumer COMMAND".into());
+        } else if conninfo == Some(&argument) || may_hold_password(&argument) {
             words.push(HIDDEN.into());
         } else {
             words.push(shell_words::quote(&argument).into_owned());

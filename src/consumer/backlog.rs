@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use crate::Lsn;
-use crate::measure::{Amount, Delivery};
+use crate::measure::{Amount, Delivery, SeenCommit};
 use crate::model::{Stage, Traffic, Work};
 
 const MAX_ENTRIES: usize = 1 << 16;
@@ -15,6 +15,9 @@ const MAX_ENTRIES: usize = 1 << 16;
 const UNMERGED_ENTRIES: usize = 1024;
 
 pub type SharedBacklog = Arc<Mutex<Backlog>>;
+/// A pipeline finishes commits in any order, so it keeps its own backlog. It empties this into that
+/// many times a second.
+pub type SharedCommits = Arc<Mutex<Vec<SeenCommit>>>;
 
 /// One commit or, in a long backlog, several neighbours of one load.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod judged_slot;
+mod pipeline;
 mod reader;
 mod sampler;
 mod slot_maker;
@@ -13,8 +14,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use async_trait::async_trait;
 
-pub use backlog::SharedBacklog;
+pub use backlog::{SharedBacklog, SharedCommits};
 pub use judged_slot::JudgedSlot;
+pub use pipeline::{Pipeline, SharedPipelineFaults};
 pub use reader::{MessageSink, Reader, ReaderFaults, ReaderSetup, SharedReaderFaults};
 pub use subscription::{RehearsedSubscription, SUBSCRIBER_POLL_INTERVAL, Subscription};
 

@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::actor::Journal;
 use crate::cluster::Cluster;
-use crate::consumer::{ReaderFaults, SharedReaderFaults};
-use crate::model::{EventKind, Reason};
+use crate::consumer::{ReaderFaults, SharedPipelineFaults, SharedReaderFaults};
+use crate::model::{ConsumerId, EventKind, Reason};
 use crate::plan::{Fault, FaultKind};
 
 /// Identifies the event of a fault that has ended.
@@ -39,7 +39,13 @@ impl ActiveFault {
         }
         match self.fault.length {
             Some(length) => Some(self.began + length.0),
-            None if self.fault.kind == FaultKind::Disconnect => Some(self.began),
+            None if matches!(
+                self.fault.kind,
+                FaultKind::Disconnect | FaultKind::ConsumerRestart
+            ) =>
+            {
+                Some(self.began)
+            }
             None => None,
         }
     }
@@ -62,6 +68,7 @@ impl ActiveFault {
 pub struct FaultInjector {
     journal: Journal,
     reader: SharedReaderFaults,
+    pipeline: SharedPipelineFaults,
     /// Only a server of our own is ever stopped.
     cluster: Option<Arc<Cluster>>,
     waiting: Vec<WaitingFault>,
@@ -76,6 +83,7 @@ impl FaultInjector {
         start: Instant,
         journal: Journal,
         reader: SharedReaderFaults,
+        pipeline: SharedPipelineFaults,
         cluster: Option<Arc<Cluster>>,
     ) -> FaultInjector {
         let waiting = faults.iter().map(|&fault| WaitingFault {
@@ -85,6 +93,7 @@ impl FaultInjector {
         FaultInjector {
             journal,
             reader,
+            pipeline,
             cluster,
             waiting: waiting.collect(),
             active: Vec::new(),
@@ -118,7 +127,7 @@ impl FaultInjector {
             }
             self.begin(fault);
         }
-        self.update_reader();
+        self.update_consumers();
         ended
     }
 
@@ -126,7 +135,7 @@ impl FaultInjector {
     pub async fn heal(mut self) -> Vec<EndedFault> {
         self.healing.cancel();
         let all = std::mem::take(&mut self.active);
-        self.update_reader();
+        self.update_consumers();
         let mut ended = Vec::new();
         for active in all {
             ended.push(active.ended());
@@ -149,7 +158,16 @@ impl FaultInjector {
     }
 
     fn begin(&mut self, fault: Fault) {
-        let began = self.journal.event(fault.event_kind(), fault.to_string());
+        let mut journal = self.journal.clone();
+        if fault.kind == FaultKind::ConsumerRestart {
+            journal = journal.about(&ConsumerId::pipeline());
+        }
+        let began = journal.event(fault.event_kind(), fault.to_string());
+        if fault.kind == FaultKind::ConsumerRestart {
+            let mut pipeline = self.pipeline.lock();
+            pipeline.is_to_be_killed = true;
+            pipeline.stays_down = true;
+        }
         if fault.kind == FaultKind::Disconnect {
             self.reader.lock().disconnect_at = Some(began);
         }
@@ -157,7 +175,6 @@ impl FaultInjector {
         if fault.stops_server()
             && let Some(cluster) = self.cluster.clone()
         {
-            let journal = self.journal.clone();
             let healing = self.healing.clone();
             outage = Some(tokio::spawn(async move {
                 if let Err(error) = stop_and_resume(cluster, fault, healing).await {
@@ -175,7 +192,10 @@ impl FaultInjector {
         });
     }
 
-    fn update_reader(&self) {
+    fn update_consumers(&self) {
+        let mut kinds = self.active.iter().map(|active| active.fault.kind);
+        self.pipeline.lock().stays_down = kinds.any(|kind| kind == FaultKind::ConsumerRestart);
+
         let mut reader = self.reader.lock();
         *reader = ReaderFaults {
             disconnect_at: reader.disconnect_at,

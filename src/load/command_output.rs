@@ -6,7 +6,8 @@ use std::thread;
 
 use parking_lot::Mutex;
 
-const KEPT_BYTES: usize = 4096;
+/// This is room for the stack traces with which a Java program ends.
+const KEPT_BYTES: usize = 32 << 10;
 const SHOWN_LINES: usize = 10;
 
 #[derive(Clone, Default)]
@@ -15,7 +16,7 @@ pub struct CommandOutput(Arc<Mutex<Vec<u8>>>);
 impl CommandOutput {
     /// Forgets the previous command's output, and returns a pipe for the next. A thread reads that
     /// until it is closed, so the command never waits.
-    pub(super) fn capture(&self) -> io::Result<PipeWriter> {
+    pub fn capture(&self) -> io::Result<PipeWriter> {
         let (mut reader, writer) = io::pipe()?;
         let kept = self.0.clone();
         kept.lock().clear();
@@ -35,15 +36,30 @@ impl CommandOutput {
         Ok(writer)
     }
 
+    /// Leaves out blank lines and the frames of Java's stack traces.
     pub fn last_lines(&self) -> Vec<String> {
         let text = String::from_utf8_lossy(&self.0.lock()).into_owned();
-        let lines: Vec<&str> = text.lines().filter(|line| !line.is_empty()).collect();
-        let first = lines.len().saturating_sub(SHOWN_LINES);
-        lines[first..].iter().map(|line| (*line).into()).collect()
+        let mut lines = Vec::new();
+        for line in text.lines() {
+            let is_frame = line.starts_with("\tat ") || line.starts_with("\t... ");
+            if !line.is_empty() && !is_frame {
+                lines.push(line.to_owned());
+            }
+        }
+        lines.split_off(lines.len().saturating_sub(SHOWN_LINES))
+    }
+
+    /// Adds a line that the command printed elsewhere.
+    pub fn add_line(&self, line: &[u8]) {
+        let mut kept = self.0.lock();
+        keep_end(&mut kept, line);
+        kept.push(b'\n');
     }
 }
 
 fn keep_end(kept: &mut Vec<u8>, more: &[u8]) {
     kept.extend_from_slice(more);
-    kept.drain(..kept.len().saturating_sub(KEPT_BYTES));
+    if kept.len() > 2 * KEPT_BYTES {
+        kept.drain(..kept.len() - KEPT_BYTES);
+    }
 }

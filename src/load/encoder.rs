@@ -12,7 +12,7 @@ use postgres_protocol::message::frontend;
 use super::statement::Statement;
 use crate::model::Op;
 use crate::plan::Method;
-use crate::workload::{Change, LoadTable, Payload, Stamp, Workload};
+use crate::workload::{Change, LoadTable, Payload, StampWriter, Workload};
 
 /// The format code of binary parameters. A single code in a Bind message applies to all of them.
 const BINARY_FORMAT: i16 = 1;
@@ -81,21 +81,10 @@ impl PreparedStatements<'_> {
     }
 }
 
-/// A stamp as its rows carry it. The text is empty until a row needs it.
-#[derive(Default)]
-struct StampText {
-    text: Vec<u8>,
-    hash: u64,
-}
-
 pub struct Encoder<'w> {
     workload: &'w Workload,
     statements: PreparedStatements<'w>,
-    stamp: Stamp,
-    /// The stamp for the changes that stay.
-    kept_stamp: StampText,
-    /// The stamp for the changes that are going to be rolled back.
-    rolled_back_stamp: StampText,
+    pub stamps: StampWriter,
     /// The table of the COPY that is in progress.
     copying: Option<LoadTable>,
     copy_line: BytesMut,
@@ -112,20 +101,11 @@ impl<'w> Encoder<'w> {
                 writer,
                 names: HashMap::new(),
             },
-            stamp: Stamp::default(),
-            kept_stamp: StampText::default(),
-            rolled_back_stamp: StampText::default(),
+            stamps: StampWriter::new(workload),
             copying: None,
             copy_line: BytesMut::new(),
             unanswered: 0,
         }
-    }
-
-    /// Sets the stamp for the changes that follow.
-    pub fn start(&mut self, stamp: Stamp) {
-        self.stamp = stamp;
-        self.kept_stamp.text.clear();
-        self.rolled_back_stamp.text.clear();
     }
 
     /// Encodes a statement that has no parameters.
@@ -156,15 +136,7 @@ impl<'w> Encoder<'w> {
             self.start_copy(change.table, out)?;
         }
 
-        let stamp = if change.rolled_back {
-            &mut self.rolled_back_stamp
-        } else {
-            &mut self.kept_stamp
-        };
-        if stamp.text.is_empty() {
-            self.stamp.write(change.rolled_back, &mut stamp.text);
-            stamp.hash = self.workload.stamp_hash(&stamp.text);
-        }
+        let stamp = self.stamps.text_for(change);
         if uses_copy {
             let fields = fields_after_id(self.workload, change, stamp);
             write_copy_line(change.id, fields, &mut self.copy_line);
@@ -196,7 +168,7 @@ impl<'w> Encoder<'w> {
 fn fields_after_id<'a>(
     workload: &Workload,
     change: Change,
-    stamp: &'a StampText,
+    stamp: &'a [u8],
 ) -> impl Iterator<Item = Field<'a>> + use<'a> {
     // An update leaves the column `big` alone.
     let mut big = None;
@@ -206,10 +178,10 @@ fn fields_after_id<'a>(
             None => Some(Field::Null),
         };
     }
-    let payloads = workload.payloads(stamp.hash, change.id).map(Field::Payload);
-    iter::once(Field::Bytes(&stamp.text))
-        .chain(payloads)
-        .chain(big)
+    let payloads = workload
+        .payloads(workload.stamp_hash(stamp), change.id)
+        .map(Field::Payload);
+    iter::once(Field::Bytes(stamp)).chain(payloads).chain(big)
 }
 
 /// Replaces the content of `line` with a row in the text format of COPY.

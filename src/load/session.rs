@@ -148,13 +148,15 @@ impl<'w> Session<'w> {
         Ok(self.has_begun)
     }
 
-    /// Runs a transaction, and leaves its commit or rollback for [`Session::sync`] to send.
+    /// Runs a transaction of which `rows` changes must arrive, and leaves its commit or rollback for
+    /// [`Session::sync`] to send.
     pub async fn execute(
         &mut self,
         stamp: Stamp,
+        rows: u64,
         script: &mut Script<'_>,
     ) -> Result<(), WriteError> {
-        self.encoder.start(stamp);
+        self.encoder.stamps.start(stamp, rows);
         // Sync commits whatever no BEGIN has opened, so one plain insert goes alone.
         if !self.has_begun && (self.is_pipelining || !script.is_one_insert()) {
             self.send(Statement::Begin)?;

@@ -224,7 +224,7 @@ impl<'p> Writer<'p> {
         let trims = is_exclusive && pool.should_trim(self.cursor.next);
         let aborts = planned.aborts && !trims;
         let first = Stamp {
-            due_micros: due.as_micros() as u64,
+            due_micros: pool.workload.due_micros(due),
             trims,
             ..self.cursor.next
         };
@@ -325,12 +325,12 @@ impl<'p> Writer<'p> {
     async fn send(&mut self, mut stamp: Stamp, count: u64) -> Result<(), WriteError> {
         for _ in 0..count {
             let mut script = self.pool.workload.script(stamp);
-            self.cursor.announce(stamp);
+            let rows = self.cursor.announce(stamp);
             // The transaction is in flight from here on, in case this future is dropped. Its
             // effect is known only once the script has run.
             let place = self.in_flight.len();
             self.in_flight.push_back(script.effect);
-            let result = self.session.execute(stamp, &mut script).await;
+            let result = self.session.execute(stamp, rows, &mut script).await;
             self.in_flight[place] = script.effect;
             result?;
             stamp = script.effect.stamp_after(stamp);

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::delivery::Delivery;
-use super::events::{Recoveries, TimedEvent};
+use super::events::{Recoveries, RecoveryProgress, TimedEvent};
 use super::observed::PublisherStatus;
 use super::rates::{Rates, WriteTally, requested_between};
 use super::snapshot::{ConsumerStatus, ProcessUsage, Snapshot};
@@ -49,7 +49,9 @@ pub struct Aggregator {
     problems: Vec<Reason>,
     objections: Vec<Reason>,
     timeline: Timeline,
+    /// These are the first reader's, and the pipeline's from its restarts.
     recoveries: Recoveries,
+    pipeline_recoveries: Recoveries,
     process_read_at: Instant,
 }
 
@@ -62,6 +64,7 @@ impl Aggregator {
             objections: Vec::new(),
             timeline: Timeline::default(),
             recoveries: Recoveries::default(),
+            pipeline_recoveries: Recoveries::default(),
             process_read_at: start,
         }
     }
@@ -122,15 +125,22 @@ impl Aggregator {
         });
     }
 
-    /// Whether the first reader has yet to catch up after an injected fault.
+    /// Whether a consumer has yet to catch up after an injected fault.
     pub fn is_recovering(&self) -> bool {
-        self.recoveries.is_any_open()
+        self.recoveries.is_any_open() || self.pipeline_recoveries.is_any_open()
     }
 
     /// Notes that the fault whose event has the time `began` is over.
     pub fn fault_ended(&mut self, kind: EventKind, began: Instant, now: Instant) {
-        self.recoveries
-            .fault_ended(kind, self.seconds_at(began), self.seconds_at(now));
+        let (began, now) = (self.seconds_at(began), self.seconds_at(now));
+        self.recoveries_from(kind).fault_ended(kind, began, now);
+    }
+
+    fn recoveries_from(&mut self, fault: EventKind) -> &mut Recoveries {
+        match fault {
+            EventKind::ConsumerRestart => &mut self.pipeline_recoveries,
+            _ => &mut self.recoveries,
+        }
     }
 
     pub fn record_process(&mut self, cpu_seconds: f64, resident_bytes: u64, now: Instant) {
@@ -167,6 +177,7 @@ impl Aggregator {
         self.merge_loads(&readings.written, readings.load_end_seconds, &mut point);
         let is_measuring = readings.publisher.is_measuring;
         self.merge_publisher(readings.publisher, &mut point);
+        let pipeline_rows_before = self.pipeline_rows();
         self.merge_consumers(readings.consumers, &mut point);
         if elapsed <= readings.load_end_seconds {
             match &mut self.snapshot.rehearsal {
@@ -181,18 +192,38 @@ impl Aggregator {
         }
         self.merge_entries(readings.entries);
 
-        let stream_is_up = self
-            .snapshot
-            .first_reader()
-            .is_some_and(|reader| reader.status.is_up);
-        let behind = if stream_is_up {
-            point.max_behind_seconds
-        } else {
-            None
-        };
-        self.recoveries
-            .follow(&mut self.snapshot.events, &point, behind);
+        self.follow_recoveries(&point, self.pipeline_rows() - pipeline_rows_before);
         self.timeline.extend(&mut self.snapshot.timeline, point);
+    }
+
+    fn pipeline_rows(&self) -> u64 {
+        let pipeline = self.snapshot.consumer(ConsumerKind::Pipeline);
+        let report = pipeline.and_then(|pipeline| pipeline.status.pipeline.as_ref());
+        report.map_or(0, |report| report.rows)
+    }
+
+    fn follow_recoveries(&mut self, point: &Point, pipeline_rows: u64) {
+        let behind_while_up = |kind| match self.snapshot.consumer(kind) {
+            Some(consumer) if consumer.status.is_up => Some(consumer.status.behind?.seconds),
+            _ => None,
+        };
+        let now = point.at_seconds + point.seconds;
+        let reader = RecoveryProgress {
+            now,
+            worst_lag_seconds: point.max_lag_seconds,
+            rows: point.received_rows.unwrap_or(0),
+            behind_seconds: behind_while_up(ConsumerKind::Reader),
+        };
+        // A pipeline is always the subject.
+        let pipeline = RecoveryProgress {
+            now,
+            worst_lag_seconds: point.max_subject_lag_seconds,
+            rows: pipeline_rows,
+            behind_seconds: behind_while_up(ConsumerKind::Pipeline),
+        };
+        self.recoveries.follow(&mut self.snapshot.events, &reader);
+        self.pipeline_recoveries
+            .follow(&mut self.snapshot.events, &pipeline);
     }
 
     fn merge_loads(&mut self, tallies: &[WriteTally], load_end: f64, point: &mut Point) {
@@ -310,7 +341,7 @@ impl Aggregator {
         {
             let at_seconds = self.seconds_at(at);
             if kind.is_fault() {
-                self.recoveries.fault_began(kind, at_seconds);
+                self.recoveries_from(kind).fault_began(kind, at_seconds);
             }
             self.snapshot.events.push(Event {
                 at_seconds,

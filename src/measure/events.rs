@@ -1,14 +1,14 @@
-//! The bounded list of events, and the first reader's recovery from each injected fault.
+//! The bounded list of events, and the recovery from each injected fault.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use crate::model::{Event, EventKind, FaultReport, Point};
+use crate::model::{Event, EventKind, FaultReport};
 
 const MAX_EVENTS: usize = 1000;
 /// When the list is full, the oldest event after these makes room.
 const FIRST_EVENTS_KEPT: usize = 200;
-/// A reader has caught up when it is no further behind than before, give or take two polls.
+/// A consumer has caught up when it is no further behind than before, give or take two polls.
 const CAUGHT_UP_SECONDS: f64 = 0.25;
 
 /// An event as a thread reports it, before it has a time by the run's clock.
@@ -50,7 +50,17 @@ impl EventLog {
     }
 }
 
-/// A fault from which the reader has yet to recover. Its times are by the run's clock.
+/// How the consumer that faults hit has done in the latest stretch of the run.
+pub struct RecoveryProgress {
+    /// The end of that stretch, by the run's clock.
+    pub now: f64,
+    pub worst_lag_seconds: Option<f64>,
+    pub rows: u64,
+    /// This is `None` while the consumer is down.
+    pub behind_seconds: Option<f64>,
+}
+
+/// A fault from which a consumer has yet to recover. Its times are by the run's clock.
 struct Recovery {
     kind: EventKind,
     began: f64,
@@ -65,18 +75,18 @@ impl Recovery {
         self.kind == kind && self.began == began
     }
 
-    fn update(&mut self, point: &Point, behind: Option<f64>) {
-        let now = point.at_seconds + point.seconds;
+    fn update(&mut self, progress: &RecoveryProgress) {
+        let (now, behind) = (progress.now, progress.behind_seconds);
         let report = &mut self.report;
         report.seconds = self.ended.unwrap_or(now) - self.began;
-        if let Some(lag) = point.max_lag_seconds {
+        if let Some(lag) = progress.worst_lag_seconds {
             let peak = report.peak_lag_seconds.get_or_insert(lag);
             *peak = peak.max(lag);
         }
         if let Some(ended) = self.ended
             && ended < now
         {
-            self.drained_rows += point.received_rows.unwrap_or(0);
+            self.drained_rows += progress.rows;
             report.drain_rows_per_second = Some(self.drained_rows as f64 / (now - ended));
             if behind.is_some_and(|behind| behind <= self.behind_before + CAUGHT_UP_SECONDS) {
                 report.catch_up_seconds = Some(now - ended);
@@ -88,7 +98,7 @@ impl Recovery {
 #[derive(Default)]
 pub struct Recoveries {
     open: Vec<Recovery>,
-    /// How far behind the reader was at the last moment when no recovery was open.
+    /// How far behind the consumer was at the last moment when no recovery was open.
     usual_behind: f64,
 }
 
@@ -120,10 +130,10 @@ impl Recoveries {
     }
 
     /// Takes the latest stretch of the run, and writes each recovery's report into its fault's
-    /// event. `behind` is `None` while the stream is down.
-    pub fn follow(&mut self, log: &mut EventLog, point: &Point, behind: Option<f64>) {
+    /// event.
+    pub fn follow(&mut self, log: &mut EventLog, progress: &RecoveryProgress) {
         for recovery in &mut self.open {
-            recovery.update(point, behind);
+            recovery.update(progress);
             let mut events = log.kept.iter_mut();
             if let Some(event) = events.rfind(|event| recovery.is_of(event.kind, event.at_seconds))
             {
@@ -133,7 +143,7 @@ impl Recoveries {
         self.open
             .retain(|recovery| recovery.report.catch_up_seconds.is_none());
         if self.open.is_empty()
-            && let Some(behind) = behind
+            && let Some(behind) = progress.behind_seconds
         {
             self.usual_behind = behind;
         }

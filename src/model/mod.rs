@@ -50,7 +50,7 @@ pub use episode::{Activity, Episode, EpisodeTransaction, HeldWal, Spell};
 pub use event::{Event, EventKind, FaultReport, Note};
 pub use finding::{Finding, FindingCounts, FindingKind};
 pub use phase::{Phase, PhaseSpan};
-pub use pipeline::{Guarantee, PassedOver, PipelineFormat, PipelineReport};
+pub use pipeline::{Guarantee, PassedOver, PipelineFormat, PipelineReport, TransactionId};
 pub use pipeline_problem::PipelineProblem;
 pub use reason::{RateCause, Reason, Unfinished};
 pub use rehearsal::{Headroom, RehearsalReport, TimedCopy, TimedTable};

@@ -52,6 +52,15 @@ pub enum PassedOver {
 }
 serde_as_keyword!(PassedOver);
 
+/// Identifies a transaction of the load, for a consumer that sees no transaction IDs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TransactionId {
+    pub load: usize,
+    pub writer: usize,
+    /// This counts the writer's transactions that must arrive, from 0.
+    pub nth: u64,
+}
+
 /// What has come out of a pipeline so far.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

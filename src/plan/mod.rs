@@ -26,6 +26,9 @@ pub use scenario::Scenario;
 pub use shape::{Identity, Method, RowRange, Shape};
 pub use stream::{ReadMode, Readers, StreamPlan, StreamingMode};
 
+#[cfg(test)]
+pub use validate::MAX_WRITERS_WITH_PIPELINE;
+
 use crate::Lsn;
 use crate::model::units::{Count, Span};
 use crate::model::{ConsumerId, ConsumerKind};

@@ -9,7 +9,7 @@ use crate::model::units::Span;
 const DECODING_WORK_MEM: Range<u64> = 64 << 10..1 << 41;
 
 /// With more, a key would be too large for a consumer that reads numbers as JavaScript does.
-const MAX_WRITERS_WITH_PIPELINE: usize = 8999;
+pub const MAX_WRITERS_WITH_PIPELINE: usize = 9000;
 
 impl Plan {
     /// Refuses a plan that cannot work. `is_local` says whether the server is our own.
@@ -115,7 +115,7 @@ impl Plan {
         }
         if self.writers() > MAX_WRITERS_WITH_PIPELINE {
             return Err(
-                "with --consumer a run has fewer than 9,000 writers, so that every key stays \
+                "with --consumer a run has at most 9,000 writers, so that every key stays \
                  below 2^53",
             );
         }

@@ -10,14 +10,15 @@ use futures::future::try_join_all;
 use crate::Timestamp;
 use crate::actor::{ActorContext, Journal, RunControl, wait_until};
 use crate::consumer::{
-    Consumer, JudgedSlot, MessageSink, Reader, ReaderSetup, RehearsedSubscription,
-    SUBSCRIBER_POLL_INTERVAL, SharedBacklog, SharedReaderFaults, Subscription,
+    Consumer, JudgedSlot, MessageSink, Pipeline, Reader, ReaderSetup, RehearsedSubscription,
+    SUBSCRIBER_POLL_INTERVAL, SharedBacklog, SharedCommits, SharedPipelineFaults,
+    SharedReaderFaults, Subscription,
 };
 use crate::load::Generator;
 use crate::measure::{Readings, RunInfo, SubscriberInfo};
 use crate::model::ConsumerKind;
 use crate::monitor::{InitialRetainedWal, Monitor};
-use crate::plan::{Plan, Source};
+use crate::plan::{Load, Plan, Source};
 use crate::preflight::Inspection;
 use crate::replication::StreamOptions;
 use crate::server::{Server, Subscriber, create_publication};
@@ -33,6 +34,7 @@ pub struct Actors {
     /// They are drained in this order, so the first reader is before those whose commits it times.
     pub consumers: Vec<Box<dyn Consumer>>,
     pub first_reader_faults: SharedReaderFaults,
+    pub pipeline_faults: SharedPipelineFaults,
     pub rehearsed: Option<RehearsedSubscription>,
     workloads: Vec<Arc<Workload>>,
 }
@@ -62,13 +64,9 @@ impl Actors {
         let mut generators = Vec::new();
         for (index, load) in plan.loads.iter().enumerate() {
             let shape = load.transaction.clone();
-            let workload = Arc::new(Workload::new(
-                info.id,
-                index,
-                shape,
-                load.writers(),
-                plan.seed,
-            ));
+            let mut workload = Workload::new(info.id, index, shape, load.writers(), plan.seed);
+            workload.first_writer = plan.loads[..index].iter().map(Load::writers).sum();
+            let workload = Arc::new(workload);
             generators.push(Generator::new(plan, workload.clone(), &context));
             workloads.push(workload);
         }
@@ -80,6 +78,7 @@ impl Actors {
             generators,
             consumers: Vec::new(),
             first_reader_faults: SharedReaderFaults::default(),
+            pipeline_faults: SharedPipelineFaults::default(),
             rehearsed: None,
             workloads,
         };
@@ -92,6 +91,7 @@ impl Actors {
         let context = &self.context;
         let (subscription_backlog, slot_backlog) =
             (SharedBacklog::default(), SharedBacklog::default());
+        let pipeline_commits = SharedCommits::default();
         if let Some(options) = &self.info.stream {
             for index in 0..plan.readers() {
                 let mut setup = ReaderSetup {
@@ -104,7 +104,9 @@ impl Actors {
                     if self.subscriber.is_some() {
                         setup.backlogs.push(subscription_backlog.clone());
                     }
-                    if judges_a_slot_of_this_database(plan, &context.publisher) {
+                    if plan.pipeline.is_some() {
+                        setup.pipeline_commits = Some(pipeline_commits.clone());
+                    } else if judges_a_slot_of_this_database(plan, &context.publisher) {
                         setup.backlogs.push(slot_backlog.clone());
                     }
                 }
@@ -124,7 +126,19 @@ impl Actors {
             self.rehearsed = subscription.rehearsed();
             self.consumers.push(Box::new(subscription));
         }
-        if let Some(name) = &plan.limits.judge_slot {
+        // Beside a pipeline, the slot that the user named is that pipeline's.
+        if let Some(pipeline) = &plan.pipeline {
+            let faults = self.pipeline_faults.clone();
+            let pipeline = Pipeline::new(
+                plan,
+                pipeline,
+                context,
+                &self.workloads,
+                pipeline_commits,
+                faults,
+            );
+            self.consumers.push(Box::new(pipeline));
+        } else if let Some(name) = &plan.limits.judge_slot {
             self.consumers
                 .push(Box::new(JudgedSlot::new(name, plan, context, slot_backlog)));
         }
@@ -168,6 +182,9 @@ impl Actors {
         // A rehearsal measures only after its copy.
         if self.rehearsed.is_none() {
             self.context.observed.lock().measuring_from = Some(start + self.info.plan.warmup.0);
+        }
+        for workload in &self.workloads {
+            workload.set_start(Timestamp::now());
         }
         let was_first = self.context.control.load.start.set(start).is_ok();
         debug_assert!(was_first);

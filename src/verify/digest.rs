@@ -4,7 +4,7 @@
 use super::change::{Cell, ReceivedChange};
 use super::row::{CheckedRow, check_before_image, check_row};
 use crate::model::{FindingKind, Op};
-use crate::workload::{LoadTable, Stamp, Step, Workload, mix};
+use crate::workload::{LoadTable, Probe, Stamp, Step, Workload, mix};
 
 /// This stands for the stamp's hash in a delete or a truncate, which carry no stamp.
 const NO_STAMP: u64 = 0;
@@ -43,6 +43,8 @@ pub struct Digest {
     /// The stamp of the first sound row. Until there is one, any row's stamp stands in.
     pub stamp: Option<Stamp>,
     pub stamp_is_sound: bool,
+    /// Whether it wrote probe rows for a pipeline, and so is no part of the load.
+    pub is_probe: bool,
     checksums: Checksums,
     /// How many changes have other values than their stamp and id demand.
     damaged: u64,
@@ -81,7 +83,7 @@ impl Digest {
                         is_sound = false;
                     }
                     id = row.id;
-                    stamp_hash = row.stamp_hash;
+                    stamp_hash = workload.stamp_hash(Stamp::part_of(row.stamp));
                     self.note_stamp(&row);
                 }
                 None => is_sound = false,
@@ -104,6 +106,9 @@ impl Digest {
         }
         if self.stamp_is_sound {
             return;
+        }
+        if !row.is_sound && Probe::parse(row.stamp).is_some() {
+            self.is_probe = true;
         }
         if row.is_sound || self.stamp.is_none() {
             self.stamp = Stamp::parse(row.stamp);
@@ -161,7 +166,7 @@ struct Expected {
 impl Expected {
     /// Recomputes the transaction of `stamp`. `scratch` saves an allocation for the stamp's text.
     fn of(workload: &Workload, stamp: Stamp, scratch: &mut Vec<u8>) -> Self {
-        stamp.write(false, scratch);
+        stamp.write(scratch);
         let stamp_hash = workload.stamp_hash(scratch);
         let mut checksums = Checksums::default();
         let mut script = workload.script(stamp);

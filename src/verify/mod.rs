@@ -13,6 +13,7 @@
 mod change;
 mod digest;
 mod order;
+pub mod pipeline;
 mod row;
 #[cfg(test)]
 pub mod test_rows;
@@ -32,6 +33,8 @@ use order::{Turn, WriterOrder};
 use crate::Lsn;
 use crate::model::{Finding, FindingKind};
 use crate::workload::{LoadTable, Stamp, Workload};
+
+const NEVER_ARRIVED: &str = "never arrived";
 
 /// A load's table, as the stream has described it.
 #[derive(Debug, Clone, Copy)]
@@ -57,6 +60,8 @@ pub struct CheckedCommit {
     pub findings: Vec<Finding>,
     /// How long after the start of the load the transaction was due, if its stamp can be believed.
     pub due: Option<Duration>,
+    /// This is there whenever `due` is.
+    pub stamp: Option<Stamp>,
 }
 
 pub struct Verifier {
@@ -174,7 +179,8 @@ impl Verifier {
             ),
             Turn::Repeated => report(FindingKind::Duplicate, "it had already arrived"),
         }
-        checked.due = Some(Duration::from_micros(stamp.due_micros));
+        checked.due = Some(workload.due_of(stamp));
+        checked.stamp = Some(stamp);
         checked
     }
 
@@ -200,7 +206,12 @@ impl Verifier {
         let mut findings = Vec::new();
         for (workload, writer, order) in self.writers() {
             for range in order.overdue(now) {
-                findings.push(missing_finding(workload.index, writer, range));
+                findings.push(missing_finding(
+                    workload.index,
+                    writer,
+                    range,
+                    NEVER_ARRIVED,
+                ));
             }
         }
         findings
@@ -211,7 +222,12 @@ impl Verifier {
         let mut findings = Vec::new();
         for (workload, writer, order) in self.writers() {
             for range in order.all_missing() {
-                findings.push(missing_finding(workload.index, writer, range));
+                findings.push(missing_finding(
+                    workload.index,
+                    writer,
+                    range,
+                    NEVER_ARRIVED,
+                ));
             }
         }
         findings
@@ -253,10 +269,10 @@ fn commit_finding(
 }
 
 /// Describes a range of a writer's transactions that did not arrive.
-fn missing_finding(load: usize, writer: usize, range: Range<u64>) -> Finding {
+fn missing_finding(load: usize, writer: usize, range: Range<u64>, fate: &str) -> Finding {
     let count = range.end - range.start;
     let text = format!(
-        "{count} committed transaction(s) of writer {writer} never arrived, after its first {}",
+        "{count} committed transaction(s) of writer {writer} {fate}, after its first {}",
         range.start
     );
     Finding {

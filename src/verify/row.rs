@@ -8,7 +8,7 @@ use crate::workload::{LoadTable, Payload, Workload};
 pub struct CheckedRow<'a> {
     pub id: i64,
     pub stamp: &'a [u8],
-    pub stamp_hash: u64,
+
     pub is_sound: bool,
 }
 
@@ -29,7 +29,6 @@ pub fn check_row<'a>(
     Some(CheckedRow {
         id,
         stamp,
-        stamp_hash,
         is_sound,
     })
 }

@@ -2,7 +2,7 @@
 
 use super::change::{BeforeImage, Cell, ReceivedChange};
 use crate::model::Op;
-use crate::workload::{Change, LoadTable, Payload, Stamp, Step, Workload};
+use crate::workload::{Change, LoadTable, Payload, Stamp, StampWriter, Step, Workload};
 
 /// A [`Cell`] that owns its bytes.
 #[derive(Debug, Clone)]
@@ -91,8 +91,9 @@ pub fn changes_of_step(workload: &Workload, stamp: Stamp, step: Step) -> Vec<Tes
 fn row_of(workload: &Workload, stamp: Stamp, change: Change) -> Vec<TestCell> {
     let mut row = vec![TestCell::text(change.id)];
     if change.op != Op::Delete {
-        let mut text = Vec::new();
-        stamp.write(change.rolled_back, &mut text);
+        let mut stamps = StampWriter::new(workload);
+        stamps.start(stamp, workload.script(stamp).outlook().rows);
+        let text = stamps.text_for(change).to_vec();
         let payloads = workload.payloads(workload.stamp_hash(&text), change.id);
         row.push(TestCell::Text(text));
         row.extend(payloads.map(TestCell::payload));

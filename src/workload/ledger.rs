@@ -21,6 +21,8 @@ pub struct WriterLedger {
     pub sent: u64,
     /// Everything below this number has committed, unless it is in `unknown`.
     pub settled: u64,
+    /// This one is a key: no delete has been sent for a key from here on.
+    pub deleted_below: u64,
     /// These may or may not have committed. The ranges are sorted and do not touch.
     unknown: VecDeque<Range<u64>>,
 }

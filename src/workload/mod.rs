@@ -7,6 +7,7 @@
 mod cursor;
 mod ledger;
 mod payload;
+mod probe;
 mod row_ids;
 mod script;
 mod setup_sql;
@@ -15,15 +16,22 @@ mod step;
 mod tables;
 
 pub use cursor::{Fate, WriterCursor};
-pub use ledger::Ledger;
+pub use ledger::{Ledger, WriterLedger};
 pub use payload::Payload;
+pub use probe::Probe;
+pub use row_ids::OwnRow;
 pub use script::Script;
-pub use stamp::Stamp;
+pub use stamp::{RowStamp, Stamp, StampWriter};
 pub use step::{Change, Effect, Step};
 pub use tables::LoadTable;
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::Timestamp;
 use crate::model::RunId;
 use crate::plan::Shape;
 
@@ -32,10 +40,14 @@ pub struct Workload {
     pub run: RunId,
     /// The load's place in the plan.
     pub index: usize,
+    /// How many writers the loads before this one have.
+    pub first_writer: usize,
     pub shape: Shape,
     pub ledger: Ledger,
     /// The run's seed, mixed with `index`.
     seed: u64,
+    /// When the load started, in microseconds since 1970.
+    start_micros: AtomicU64,
 }
 
 impl Workload {
@@ -43,10 +55,32 @@ impl Workload {
         Workload {
             run,
             index,
+            first_writer: 0,
+            start_micros: AtomicU64::new(0),
             shape,
             ledger: Ledger::new(writers),
             seed: mix(seed, index as u64),
         }
+    }
+
+    /// Call this before any writer starts.
+    pub fn set_start(&self, start: Timestamp) {
+        self.start_micros
+            .store(start.unix_micros().max(0) as u64, Relaxed);
+    }
+
+    /// Returns [`Stamp::due_micros`] for a transaction that is due this long after the start.
+    pub fn due_micros(&self, due: Duration) -> u64 {
+        self.start_micros.load(Relaxed) + due.as_micros() as u64
+    }
+
+    /// Returns how long after the start a transaction was due.
+    pub fn due_of(&self, stamp: Stamp) -> Duration {
+        Duration::from_micros(
+            stamp
+                .due_micros
+                .saturating_sub(self.start_micros.load(Relaxed)),
+        )
     }
 
     /// Returns the seed of one writer.

@@ -71,7 +71,7 @@ impl Payload {
 }
 
 impl Workload {
-    /// Hashes the text of a stamp.
+    /// Hashes the text of a stamp, or a part of it.
     #[inline]
     pub fn stamp_hash(&self, stamp: &[u8]) -> u64 {
         xxh3_64_with_seed(stamp, self.seed)

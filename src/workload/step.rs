@@ -14,6 +14,9 @@ pub struct Change {
     pub op: Op,
     pub table: LoadTable,
     pub id: i64,
+    /// Its place among the changes of its transaction that must arrive, from 1. In any other change
+    /// this is 0.
+    pub number: u64,
     /// Whether its savepoint or its transaction is going to be rolled back.
     pub rolled_back: bool,
     /// Whether the publication lets it through.

@@ -29,7 +29,7 @@ use slot::ReaderSlot;
 use thread::ReaderThread;
 
 use super::Consumer;
-use super::backlog::SharedBacklog;
+use super::backlog::{SharedBacklog, SharedCommits};
 use crate::Lsn;
 use crate::actor::{ActorContext, Threads, wait_until};
 use crate::measure::{ConsumerStatus, Delivery, PositionId, decodable};
@@ -51,6 +51,7 @@ pub struct ReaderSetup {
     pub index: usize,
     pub sink: Option<MessageSink>,
     pub backlogs: Vec<SharedBacklog>,
+    pub pipeline_commits: Option<SharedCommits>,
     pub faults: SharedReaderFaults,
 }
 
@@ -97,6 +98,7 @@ impl Reader {
         let state: Arc<Mutex<ReaderState>> = Arc::default();
         let mut processor = Processor::new(plan, Verifier::new(workloads), context.journal.clone());
         processor.backlogs = setup.backlogs;
+        processor.pipeline_commits = setup.pipeline_commits;
         if setup.sink.is_some() {
             processor.printer = Some(JsonLines::default());
             options.messages = true;

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use super::json_lines::JsonLines;
 use super::recording::{Arrival, CommitTimes, record_abort, record_commit, work_of};
 use crate::actor::Journal;
-use crate::consumer::backlog::{SharedBacklog, Unapplied};
-use crate::measure::Delivery;
+use crate::consumer::backlog::{SharedBacklog, SharedCommits, Unapplied};
+use crate::measure::{Delivery, SeenCommit};
+use crate::model::TransactionId;
 use crate::pgoutput::{Decoder, Message};
 use crate::plan::Plan;
 use crate::replication::stream::Batch;
@@ -33,6 +34,7 @@ pub struct Processor {
     pub printer: Option<JsonLines>,
     /// Each commit is entered in these, so that other consumers can be timed.
     pub backlogs: Vec<SharedBacklog>,
+    pub pipeline_commits: Option<SharedCommits>,
     /// A commit up to here is from before the run. It goes to the backlogs, and counts for nothing.
     pub run_begins: Lsn,
     /// When the last of those came. A commit that had to wait behind it says nothing of the publisher.
@@ -61,6 +63,7 @@ impl Processor {
             verifier,
             printer: None,
             backlogs: Vec::new(),
+            pipeline_commits: None,
             run_begins: Lsn::ZERO,
             old_commit_at: None,
             is_done: false,
@@ -193,6 +196,7 @@ impl Processor {
                 tally.session.empty += 1;
                 tally.of_load_mut(transaction.load).counts.aborted_rows += transaction.aborted_rows;
             }
+            Some(Outcome::Committed(transaction, _)) if transaction.digest.is_probe => {}
             Some(Outcome::Committed(transaction, commit)) => {
                 let mut times = CommitTimes::new(commit, data.send_time, arrival, self.warmup);
                 if let Some(load) = transaction.load {
@@ -211,6 +215,17 @@ impl Processor {
                         tally.record_finding(finding);
                     }
                     times.due = checked.due;
+                    if let (Some(commits), Some(stamp)) = (&self.pipeline_commits, checked.stamp) {
+                        commits.lock().push(SeenCommit {
+                            transaction: TransactionId {
+                                load,
+                                writer: stamp.writer,
+                                nth: stamp.nth,
+                            },
+                            end_lsn: commit.end_lsn,
+                            committed_at: times.committed_at(),
+                        });
+                    }
                 }
                 if !transaction.from_origin {
                     for backlog in &self.backlogs {

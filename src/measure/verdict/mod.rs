@@ -15,7 +15,7 @@ use crate::model::units::Span;
 use crate::model::{
     ConsumerKind, EventKind, RateCause, Reason, RehearsalProblem, SlotProblem, SlotState, Verdict,
 };
-use crate::plan::Fault;
+use crate::plan::{Fault, FaultKind};
 
 /// A load may fall short of its rate by this share.
 const RATE_TOLERANCE: f64 = 0.05;
@@ -225,7 +225,15 @@ fn coarse_feedback(
 /// injected fault made is no sign of that.
 fn judge_growth(run: &Snapshot, consumer: &ConsumerSnapshot, reasons: &mut Vec<Reason>) {
     let noise_seconds = GROWTH_NOISE_SECONDS + consumer.status.feedback_allowance_seconds();
-    let feels = |fault: &Fault| fault.stops_server() || consumer.id.is_first_reader();
+    let is_pipeline = consumer.id.kind == ConsumerKind::Pipeline;
+    // A lost row looks like a backlog for a while.
+    if is_pipeline && !consumer.delivery.total_findings().is_empty() {
+        return;
+    }
+    let feels = |fault: &Fault| match fault.kind {
+        FaultKind::ConsumerRestart => is_pipeline,
+        _ => fault.stops_server() || consumer.id.is_first_reader(),
+    };
     if !run.plan().faults.iter().any(feels)
         && let Some(troughs) = consumer.trend.troughs()
         && troughs.has_only_grown(noise_seconds)

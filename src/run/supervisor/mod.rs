@@ -82,6 +82,7 @@ impl<'a> Supervisor<'a> {
             self.start,
             context.journal.clone(),
             self.actors.first_reader_faults.clone(),
+            self.actors.pipeline_faults.clone(),
             context.publisher.cluster.clone(),
         );
         self.wait_for_end_of_load(&mut faults, &mut command).await;

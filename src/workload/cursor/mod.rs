@@ -61,10 +61,15 @@ impl<'w> WriterCursor<'w> {
         }
     }
 
-    /// Tells the verifier that a transaction may arrive. Call this before its first byte is sent.
-    pub fn announce(&self, stamp: Stamp) {
+    /// Tells the verifier that a transaction may arrive, and returns how many of its changes must.
+    /// Call this before its first byte is sent.
+    pub fn announce(&self, stamp: Stamp) -> u64 {
         debug_assert_eq!(stamp.writer, self.next.writer);
-        self.workload.ledger.of_writer(stamp.writer).sent = stamp.nth + 1;
+        let outlook = self.workload.script(stamp).outlook();
+        let mut ledger = self.workload.ledger.of_writer(stamp.writer);
+        ledger.sent = stamp.nth + 1;
+        ledger.deleted_below = ledger.deleted_below.max(outlook.first_key);
+        outlook.rows
     }
 
     /// Notes that the tables were emptied. A commit that removes a table's files is always flushed,

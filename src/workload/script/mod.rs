@@ -9,7 +9,6 @@ mod tests;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use super::row_ids::marker_id;
 use super::stamp::{Keys, Stamp};
 use super::step::{Change, Effect, Step};
 use super::tables::LoadTable;
@@ -47,6 +46,15 @@ impl RaceTurn {
             _ => RaceTurn::After,
         }
     }
+}
+
+/// What must be known of a transaction before its first row is sent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Outlook {
+    /// How many of its changes must arrive.
+    pub rows: u64,
+    /// It deletes no key from this one on.
+    pub first_key: u64,
 }
 
 /// One transaction, as an iterator over its steps.
@@ -154,6 +162,28 @@ impl Script<'_> {
             || !self.closing.is_empty()
             || shape.savepoint_rows.is_some();
         self.rows == 1 && !shape.changes_rows() && !has_other_steps
+    }
+
+    /// Returns how many of its changes must arrive, and the writer's first key after it. Call this
+    /// before the first step.
+    pub fn outlook(mut self) -> Outlook {
+        let shape = &self.workload.shape;
+        let publishes_every_row = shape.only_inserts()
+            && !shape.savepoint_rollback.is_above_zero()
+            && !shape.unpublished.is_above_zero()
+            && shape.row_filter.is_none();
+        // The largest transactions are of this kind, and would take seconds to go through.
+        if publishes_every_row {
+            return Outlook {
+                rows: self.rows,
+                first_key: self.effect.keys.first,
+            };
+        }
+        let effect = self.finish();
+        Outlook {
+            rows: effect.published_rows,
+            first_key: effect.keys.first,
+        }
     }
 
     /// Goes through the remaining steps, and returns the effect of the whole transaction.
@@ -292,10 +322,15 @@ impl Script<'_> {
             LoadTable::Unpublished => false,
             LoadTable::Late => RaceTurn::of(self.stamp) == RaceTurn::After,
         };
+        let mut number = 0;
+        if published && !rolled_back {
+            number = self.effect.published_rows + 1;
+        }
         let change = Change {
             op,
             table,
             id,
+            number,
             rolled_back,
             published,
         };
@@ -314,7 +349,9 @@ impl Script<'_> {
         if !self.needs_marker() {
             return None;
         }
-        let id = marker_id(self.stamp.writer, self.stamp.sequence);
+        let id = self
+            .workload
+            .marker_id(self.stamp.writer, self.stamp.sequence);
         let marker = self.change(Op::Insert, LoadTable::Data(0), id);
         debug_assert!(self.effect.arrives, "a marker passes every row filter");
         Some(marker)
