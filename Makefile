@@ -1,7 +1,7 @@
 # Tests that depend on the version run on each of these.
 VERSIONS ?= 18 14
 
-.PHONY: demo test test-all lint bench chaos record postgres test-tools
+.PHONY: demo test test-all test-debezium lint bench chaos record postgres test-tools
 
 demo: postgres
 	cargo run --release --locked -- run --local --workload batch-job --duration 30s
@@ -13,6 +13,11 @@ test: test-tools
 test-all:
 	$(MAKE) test VERSIONS="14 15 16 17 18"
 
+# The tests of pipelines, with a real Debezium beside wal2json.
+test-debezium: test-tools
+	@scripts/install-debezium
+	WALSOAK_TEST_DEBEZIUM=1 cargo test --locked --test live cdc:: -- --test-threads 2
+
 lint:
 	cargo fmt --check
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
@@ -20,7 +25,8 @@ lint:
 	cargo clippy --locked --all-targets -- --deny warnings
 	cp Cargo.lock fuzz/
 	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target -- --deny warnings
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run scripts/* tests/debezium/run
+	! checkstyle -c /google_checks.xml tests/debezium/*.java 2>&1 | grep -v "^Starting audit\|^Audit done"
 
 # PARTS picks some of it. The peers are linted here, because only this target builds them.
 bench:
@@ -36,6 +42,10 @@ chaos: postgres
 record:
 	scripts/install-postgres 14 15 16 17 18
 	WALSOAK_RECORD=1 cargo test --locked --test proto cases::
+	scripts/install-wal2json
+	scripts/install-debezium
+	cargo build --locked
+	scripts/record-pipelines target/debug/walsoak
 
 postgres:
 	@scripts/install-postgres
@@ -45,5 +55,6 @@ test-tools:
 	@scripts/install-postgres 18 $(VERSIONS) 17.4 17.5
 	@scripts/install-tool promtool prometheus
 	@scripts/install-compose
+	@scripts/install-wal2json
 	@scripts/install-tool openssl openssl
 	@scripts/install-tool faketime faketime

@@ -13,6 +13,7 @@ mod blocked_output;
 mod capacity;
 mod capacity_command;
 mod causes;
+mod cdc;
 mod chaos;
 mod compose;
 mod dashboard;

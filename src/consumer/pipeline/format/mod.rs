@@ -2,8 +2,7 @@
 
 mod debezium;
 mod json;
-#[cfg(test)]
-mod tests;
+
 mod wal2json;
 
 use std::borrow::Cow;

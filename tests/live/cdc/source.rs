@@ -1,0 +1,171 @@
+//! The real pipelines that tests read, and a filter to put behind one.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use nix::sys::stat::Mode;
+use serde_json::Value;
+use tempfile::TempDir;
+use walsoak::internal::Installation;
+
+use crate::server::Server;
+use crate::walsoak::{Walsoak, start};
+
+/// A server, and the command that prints its changes.
+pub struct Source {
+    pub server: Server,
+    pub command: String,
+    pub is_debezium: bool,
+    /// Commands keep their files here.
+    pub dir: TempDir,
+}
+
+impl Source {
+    /// Returns wal2json where it is installed, and Debezium under `make test-debezium`.
+    pub fn all() -> Vec<Source> {
+        let mut sources: Vec<Source> = Source::wal2json().into_iter().collect();
+        if std::env::var_os("WALSOAK_TEST_DEBEZIUM").is_some() {
+            let mut source = Source::on("18");
+            let runner = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/debezium/run");
+            source.command += &format!(
+                "{} {{publication}} {{slot}} {}/{{slot}}.offsets snapshot.mode=no_data",
+                runner.display(),
+                source.dir.path().display()
+            );
+            source.is_debezium = true;
+            sources.push(source);
+        }
+        sources
+    }
+
+    pub fn wal2json() -> Option<Source> {
+        let mut installations = Installation::all().into_iter().flatten();
+        let Some(found) = installations.find(|found| found.program("../lib/wal2json.so").exists())
+        else {
+            eprintln!("skipped: wal2json is not installed");
+            return None;
+        };
+        let mut source = Source::on(&format!("{}.{}", found.version.0, found.version.1));
+        source.command += &format!(
+            "{} -d postgres -S {{slot}} -P wal2json --create-slot --if-not-exists --start -f - -o \
+             format-version=2",
+            found.program("pg_recvlogical").display()
+        );
+        Some(source)
+    }
+
+    fn on(version: &str) -> Source {
+        let server = Server::start(version, &[]);
+        let conninfo = server.conninfo();
+        let password = conninfo
+            .split(' ')
+            .find_map(|pair| pair.strip_prefix("password="))
+            .unwrap();
+        let command = format!(
+            "export PGHOST=127.0.0.1 PGPORT={} PGUSER=postgres PGDATABASE=postgres \
+             PGPASSWORD={password};",
+            server.port()
+        );
+        Source {
+            server,
+            command,
+            is_debezium: false,
+            dir: TempDir::new().unwrap(),
+        }
+    }
+
+    /// Starts a run whose consumer is `command`.
+    pub fn start(&self, command: &str, flags: &str) -> Walsoak {
+        let format = if self.is_debezium {
+            "debezium"
+        } else {
+            "wal2json"
+        };
+        let command = shell_words::quote(command);
+        start(
+            "run",
+            &self.server,
+            &format!("--consumer {command} --consumer-format {format} {flags}"),
+        )
+    }
+
+    /// Returns the command with a filter behind it, which turns each line into any number of lines
+    /// and holds those back for `delay`.
+    pub fn filtered(
+        &self,
+        name: &str,
+        delay: Duration,
+        mut filter: impl FnMut(Event) -> Vec<Event> + Send + 'static,
+    ) -> String {
+        let [input, output] =
+            ["in", "out"].map(|end| self.dir.path().join(format!("{name}.{end}")));
+        for path in [&input, &output] {
+            nix::unistd::mkfifo(path, Mode::S_IRWXU).unwrap();
+        }
+        let command = format!(
+            "({}) > {} & cat {}",
+            self.command,
+            input.display(),
+            output.display()
+        );
+        let (sender, receiver) = mpsc::channel();
+        std::thread::spawn(move || {
+            for line in BufReader::new(File::open(input).unwrap())
+                .lines()
+                .map_while(Result::ok)
+            {
+                let due = Instant::now() + delay;
+                for event in filter(Event(serde_json::from_str(&line).unwrap_or_default())) {
+                    let _ = sender.send((due, format!("{}\n", event.0)));
+                }
+            }
+        });
+        std::thread::spawn(move || {
+            let mut output = File::create(output).unwrap();
+            for (due, line) in receiver {
+                std::thread::sleep(due - Instant::now());
+                let _ = output.write_all(line.as_bytes());
+            }
+        });
+        command
+    }
+}
+
+/// A line of Debezium's, or of wal2json's format 2.
+#[derive(Clone)]
+pub struct Event(pub Value);
+
+impl Event {
+    /// Returns `c`, `u` or `d` for a row of the load, and `None` for anything else.
+    pub fn op(&self) -> Option<char> {
+        if self.stamp().is_some_and(|stamp| stamp.starts_with("probe")) {
+            return None;
+        }
+        match self.0["op"].as_str().or(self.0["action"].as_str())? {
+            "c" | "I" => Some('c'),
+            "u" | "U" => Some('u'),
+            "d" | "D" => Some('d'),
+            _ => None,
+        }
+    }
+
+    pub fn stamp(&self) -> Option<&str> {
+        self.0["after"]["stamp"]
+            .as_str()
+            .or(self.0["columns"][1]["value"].as_str())
+    }
+
+    pub fn id_mut(&mut self) -> &mut Value {
+        let places = [
+            "/after/id",
+            "/before/id",
+            "/columns/0/value",
+            "/identity/0/value",
+        ];
+        let place = places.iter().find(|place| self.0.pointer(place).is_some());
+        self.0.pointer_mut(place.unwrap()).unwrap()
+    }
+}
