@@ -33,6 +33,9 @@ bench:
 	@scripts/install-postgres 18
 	@scripts/install-tool openssl openssl
 	@scripts/install-tool faketime faketime
+	@scripts/install-tool jq jq
+	@scripts/install-wal2json
+	@scripts/install-debezium
 	cd benches/peers && cargo build --locked --release && cargo clippy --locked --release -- --deny warnings
 	cargo bench --locked --bench speed -- $(PARTS)
 

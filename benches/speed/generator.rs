@@ -9,7 +9,7 @@ const CONNECTIONS: u64 = 4;
 /// As many transactions as walsoak sends at once.
 const DEPTH: u64 = 16;
 /// As long as those that walsoak writes.
-const STAMP: &str = "0 50000 50000 2000000 0 50000 k";
+const STAMP: &str = "0 50000 50000 1798289308142202 0 50000 k 3fa2c81d 0 1 1 i";
 const PAYLOAD_BYTES: usize = 100;
 
 /// pgbench with a script of inserts into a table like walsoak's.

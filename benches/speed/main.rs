@@ -9,6 +9,9 @@ mod proxy;
 #[path = "../../tests/support/server.rs"]
 mod server;
 #[allow(dead_code, reason = "shared with the tests")]
+#[path = "../../tests/support/source.rs"]
+mod source;
+#[allow(dead_code, reason = "shared with the tests")]
 #[path = "../../tests/support/walsoak.rs"]
 mod walsoak;
 
@@ -16,6 +19,7 @@ mod backlog;
 mod contest;
 mod generator;
 mod latency;
+mod pipeline;
 mod program;
 mod readers;
 mod replay;
@@ -26,7 +30,7 @@ use std::process::ExitCode;
 
 use server::Server;
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 11] = [
     ("replay", readers::replay),
     ("backlog", readers::backlog),
     ("tls", readers::tls),
@@ -36,6 +40,8 @@ const PARTS: [(&str, fn()); 9] = [
     ("delay", latency::delay),
     ("synchronous", synchronous::run),
     ("scaling", scaling::run),
+    ("pipeline", pipeline::rate),
+    ("pipeline-delay", pipeline::delay),
 ];
 
 /// A server on which neither the disk nor background work takes part.

@@ -1,14 +1,12 @@
 //! `--consumer`, with a real wal2json and, under `make test-debezium`, a real Debezium.
 
-mod source;
 mod trouble;
 
 use std::collections::HashMap;
 use std::thread;
 use std::time::Duration;
 
-use source::{Event, Source};
-
+use crate::source::{Event, Source};
 use crate::walsoak::{Ended, assert_nothing_left, scenario};
 
 const KINDS: [&str; 5] = ["missing", "duplicate", "reordered", "corrupt", "phantom"];
@@ -39,7 +37,7 @@ fn delivered_all(ended: Ended) -> Ended {
 #[test]
 fn mixed_passes_and_a_filter_s_delay_is_the_pipeline_s_lag() {
     for source in Source::all() {
-        let delayed = source.filtered("delay", Duration::from_millis(200), |event| vec![event]);
+        let delayed = source.filtered(Duration::from_millis(200), |event| vec![event]);
         let ended = delivered_all(
             source
                 .start(&delayed, "--workload mixed --transactions 100")
@@ -135,11 +133,7 @@ fn one_row_that_is_dropped_altered_repeated_or_swapped_gives_that_finding() {
                         ("repeat", "duplicate"),
                         ("swap", "reordered"),
                     ] {
-                        let command = source.filtered(
-                            &format!("{op}-{how}"),
-                            Duration::ZERO,
-                            tamper(op, how),
-                        );
+                        let command = source.filtered(Duration::ZERO, tamper(op, how));
                         let ended = source.start(&command, flags).finish().exits(1);
                         assert_eq!(ended.count(&format!("verify.{kind}")), 0);
                         let mut expected = vec![(kind, 1)];

@@ -6,6 +6,8 @@ mod fixtures;
 mod proxy;
 #[path = "../support/server.rs"]
 mod server;
+#[path = "../support/source.rs"]
+mod source;
 #[path = "../support/walsoak.rs"]
 mod walsoak;
 

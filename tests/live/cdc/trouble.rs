@@ -5,9 +5,9 @@ use std::process::{Command, Stdio};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::source::Source;
 use super::{delivered_all, findings};
 use crate::server::{Server, wait_until};
+use crate::source::Source;
 use crate::walsoak::{Walsoak, assert_nothing_left, run};
 
 #[test]

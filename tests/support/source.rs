@@ -1,7 +1,7 @@
 //! The real pipelines that tests read, and a filter to put behind one.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::Path;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -28,17 +28,21 @@ impl Source {
     pub fn all() -> Vec<Source> {
         let mut sources: Vec<Source> = Source::wal2json().into_iter().collect();
         if std::env::var_os("WALSOAK_TEST_DEBEZIUM").is_some() {
-            let mut source = Source::on("18");
-            let runner = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/debezium/run");
-            source.command += &format!(
-                "{} {{publication}} {{slot}} {}/{{slot}}.offsets snapshot.mode=no_data",
-                runner.display(),
-                source.dir.path().display()
-            );
-            source.is_debezium = true;
-            sources.push(source);
+            sources.push(Source::debezium());
         }
         sources
+    }
+
+    pub fn debezium() -> Source {
+        let mut source = Source::on("18");
+        let runner = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/debezium/run");
+        source.command += &format!(
+            "{} {{publication}} {{slot}} {}/{{slot}}.offsets snapshot.mode=no_data",
+            runner.display(),
+            source.dir.path().display()
+        );
+        source.is_debezium = true;
+        source
     }
 
     pub fn wal2json() -> Option<Source> {
@@ -92,45 +96,51 @@ impl Source {
         )
     }
 
+    /// Returns `command` with a stage behind it, which gets its lines and what walsoak reads.
+    pub fn through(
+        &self,
+        command: &str,
+        stage: impl FnOnce(Lines<BufReader<File>>, File) + Send + 'static,
+    ) -> String {
+        let dir = TempDir::new_in(&self.dir).unwrap().keep();
+        let [input, output] = ["in", "out"].map(|end| dir.join(end));
+        for path in [&input, &output] {
+            nix::unistd::mkfifo(path, Mode::S_IRWXU).unwrap();
+        }
+        let line = format!(
+            "({command}) > {} & cat {}",
+            input.display(),
+            output.display()
+        );
+        std::thread::spawn(move || {
+            let lines = BufReader::new(File::open(input).unwrap()).lines();
+            stage(lines, File::create(output).unwrap());
+        });
+        line
+    }
+
     /// Returns the command with a filter behind it, which turns each line into any number of lines
     /// and holds those back for `delay`.
     pub fn filtered(
         &self,
-        name: &str,
         delay: Duration,
         mut filter: impl FnMut(Event) -> Vec<Event> + Send + 'static,
     ) -> String {
-        let [input, output] =
-            ["in", "out"].map(|end| self.dir.path().join(format!("{name}.{end}")));
-        for path in [&input, &output] {
-            nix::unistd::mkfifo(path, Mode::S_IRWXU).unwrap();
-        }
-        let command = format!(
-            "({}) > {} & cat {}",
-            self.command,
-            input.display(),
-            output.display()
-        );
-        let (sender, receiver) = mpsc::channel();
-        std::thread::spawn(move || {
-            for line in BufReader::new(File::open(input).unwrap())
-                .lines()
-                .map_while(Result::ok)
-            {
+        self.through(&self.command, move |lines, mut output| {
+            let (sender, receiver) = mpsc::channel::<(Instant, String)>();
+            std::thread::spawn(move || {
+                for (due, line) in receiver {
+                    std::thread::sleep(due - Instant::now());
+                    let _ = output.write_all(line.as_bytes());
+                }
+            });
+            for line in lines.map_while(Result::ok) {
                 let due = Instant::now() + delay;
                 for event in filter(Event(serde_json::from_str(&line).unwrap_or_default())) {
                     let _ = sender.send((due, format!("{}\n", event.0)));
                 }
             }
-        });
-        std::thread::spawn(move || {
-            let mut output = File::create(output).unwrap();
-            for (due, line) in receiver {
-                std::thread::sleep(due - Instant::now());
-                let _ = output.write_all(line.as_bytes());
-            }
-        });
-        command
+        })
     }
 }
 
