@@ -136,7 +136,9 @@ impl<'w> Encoder<'w> {
             self.start_copy(change.table, out)?;
         }
 
-        let stamp = self.stamps.text_for(change);
+        let stamp = self
+            .stamps
+            .text_for(change.number, change.op, change.rolled_back);
         if uses_copy {
             let fields = fields_after_id(self.workload, change, stamp);
             write_copy_line(change.id, fields, &mut self.copy_line);

@@ -93,7 +93,9 @@ fn row_of(workload: &Workload, stamp: Stamp, change: Change) -> Vec<TestCell> {
     if change.op != Op::Delete {
         let mut stamps = StampWriter::new(workload);
         stamps.start(stamp, workload.script(stamp).outlook().rows);
-        let text = stamps.text_for(change).to_vec();
+        let text = stamps
+            .text_for(change.number, change.op, change.rolled_back)
+            .to_vec();
         let payloads = workload.payloads(workload.stamp_hash(&text), change.id);
         row.push(TestCell::Text(text));
         row.extend(payloads.map(TestCell::payload));

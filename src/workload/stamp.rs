@@ -2,7 +2,7 @@
 //! read it too: docs/pipelines.md describes its text.
 
 use super::Workload;
-use super::step::Change;
+
 use crate::model::{Op, RunId};
 
 /// A stamp's numbers must be below this. It is far above any real value, and low enough that no
@@ -118,7 +118,7 @@ pub struct RowStamp {
     pub load: usize,
     /// How many changes of the transaction must arrive, deletes included.
     pub rows: u64,
-    /// This is [`Change::number`].
+    /// This is [`Change::number`](super::Change::number).
     pub row: u64,
     pub op: Op,
     pub rolled_back: bool,
@@ -174,13 +174,13 @@ impl StampWriter {
         self.shared_bytes = self.text.len();
     }
 
-    /// Returns the stamp of an insert or an update.
+    /// Returns the stamp of an insert or an update. `row` is [`RowStamp::row`].
     #[inline]
-    pub fn text_for(&mut self, change: Change) -> &[u8] {
+    pub fn text_for(&mut self, row: u64, op: Op, rolled_back: bool) -> &[u8] {
         self.text.truncate(self.shared_bytes);
-        write_number(change.number, &mut self.text);
-        let mut letter = if change.op == Op::Insert { b'i' } else { b'u' };
-        if change.rolled_back {
+        write_number(row, &mut self.text);
+        let mut letter = if op == Op::Insert { b'i' } else { b'u' };
+        if rolled_back {
             letter.make_ascii_uppercase();
         }
         self.text.push(letter);
@@ -205,7 +205,6 @@ fn parse_number(word: &[u8]) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::workload::LoadTable;
 
     #[test]
     fn a_stamp_survives_its_text_and_says_whether_it_rolls_back() {
@@ -222,14 +221,7 @@ mod tests {
         for (op, number, rolled_back, ending) in
             [(Op::Insert, 7, false, "7 i"), (Op::Update, 0, true, "0 U")]
         {
-            let text = writer.text_for(Change {
-                op,
-                table: LoadTable::Hot,
-                id: 0,
-                number,
-                rolled_back,
-                published: true,
-            });
+            let text = writer.text_for(number, op, rolled_back);
             let start = "1 2 3 1798289308142202 5 6 t";
             assert_eq!(
                 str::from_utf8(text).unwrap(),

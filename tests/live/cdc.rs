@@ -116,7 +116,11 @@ fn tamper(op: char, how: &'static str) -> impl FnMut(Event) -> Vec<Event> + Send
 fn one_row_that_is_dropped_altered_repeated_or_swapped_gives_that_finding() {
     let load = "transactions = 20\n[[load]]\nname = 'few'\nrate = 100\nwriters = 1\n\
                 transaction = { rows = 4, mix = { insert = 5, update = 3, delete = 2 } }";
-    for source in Source::all() {
+    for mut source in Source::all() {
+        if !source.is_debezium {
+            // Two runs go on at once, and wal2json knows no publication.
+            source.command += " -o 'add-tables={schema}.*'";
+        }
         // What is missing is waited for for a sixth of this.
         let timeout = if source.is_debezium { "60s" } else { "15s" };
         let flags = format!(

@@ -8,8 +8,20 @@ const SHORTEST_SECRET: usize = 4;
 const MASK: &str = "***";
 const SHOWN_CHARACTERS: usize = 400;
 
+/// Returns the secrets in a command. One that is not quoted may end at an operator of the shell.
+pub fn secrets_of_command(command: &str) -> Vec<String> {
+    let mut secrets = Vec::new();
+    for secret in secrets_in(command) {
+        secrets.push(secret.to_owned());
+        if let Some((start, _)) = secret.split_once([';', '&', '|', ')', '<', '>']) {
+            secrets.push(start.to_owned());
+        }
+    }
+    secrets
+}
+
 /// Returns the secrets in a command or in a line of its log.
-pub fn secrets_in(text: &str) -> Vec<&str> {
+fn secrets_in(text: &str) -> Vec<&str> {
     let lower_case = text.to_ascii_lowercase();
     let mut secrets = Vec::new();
     for key in SECRET_KEYS {
@@ -80,11 +92,11 @@ mod tests {
 
     #[test]
     fn a_command_s_secrets_are_found_in_the_usual_spellings() {
-        let command = "PGPASSWORD=one java database.password='t w o' --token three \
+        let command = "PGPASSWORD=one; java database.password='t w o' --token three \
                        -d \"postgres://me:fo@ur@db/x\" -X sasl.oauthbearer.client.secret=\"five\"";
-        let mut found = secrets_in(command);
+        let mut found = secrets_of_command(command);
         found.sort();
-        assert_eq!(found, ["five", "fo@ur", "one", "t w o", "three"]);
+        assert_eq!(found, ["five", "fo@ur", "one", "one;", "t w o", "three"]);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::{env, thread};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::last_words::{presentable, secrets_in};
+use super::last_words::{presentable, secrets_of_command};
 use crate::load::CommandOutput;
 use crate::model::PipelineProblem;
 use crate::plan::PipelinePlan;
@@ -52,7 +52,7 @@ impl ConsumerCommand {
             .replace("{publication}", &id.to_string())
             .replace("{schema}", &id.to_string())
             .replace(PipelinePlan::SLOT_PLACEHOLDER, &id.pipeline_slot());
-        let mut secrets: Vec<String> = secrets_in(&line).into_iter().map(String::from).collect();
+        let mut secrets = secrets_of_command(&line);
         secrets.extend(env::var("PGPASSWORD"));
         let mut variables = Vec::new();
         for (keyword, value) in publisher.settings.libpq_pairs() {

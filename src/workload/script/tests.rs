@@ -66,6 +66,15 @@ fn the_seed_decides_the_steps() {
     assert_ne!(steps(1), steps(2));
 }
 
+/// The first release gave each writer 10^15 ids, from 0. Its keys were the same.
+fn id_in_first_release(id: i64) -> u64 {
+    let in_block = (id % 1_000_000_000_000) as u64;
+    match in_block.checked_sub(500_000_000_000) {
+        Some(marker) => 500_000_000_000_000 + marker,
+        None => in_block,
+    }
+}
+
 #[test]
 fn a_seed_gives_the_same_changes_as_in_the_first_release() {
     let shape = format!("{EVERY_KIND_OF_CHANGE}\nprepared = 0.1\nddl = 0.1\nunpublished = 0.1");
@@ -78,7 +87,7 @@ fn a_seed_gives_the_same_changes_as_in_the_first_release() {
             if let Step::Change(change) = step {
                 hash = mix(hash, change.op as u64);
                 hash = mix(hash, change.table.number());
-                hash = mix(hash, change.id as u64);
+                hash = mix(hash, id_in_first_release(change.id));
                 hash = mix(hash, u64::from(change.rolled_back));
             }
         }

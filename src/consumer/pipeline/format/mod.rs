@@ -2,7 +2,6 @@
 
 mod debezium;
 mod json;
-
 mod wal2json;
 
 use std::borrow::Cow;
