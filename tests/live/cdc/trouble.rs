@@ -79,7 +79,7 @@ fn standard_input_is_read_and_a_signal_ends_the_run_in_good_order() {
     let line = source
         .command
         .replace("{slot}", "theirs")
-        .replace("; ", "; exec ");
+        .replace(';', "; exec ");
     let mut feeder = Command::new("sh")
         .args(["-c", &line])
         .stdout(Stdio::piped())
