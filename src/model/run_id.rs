@@ -61,6 +61,11 @@ impl RunId {
         format!("{self}_1")
     }
 
+    /// Returns the run whose [`RunId::pipeline_slot`] is `name`.
+    pub fn of_pipeline_slot(name: &str) -> Option<RunId> {
+        RunId::owning(name).filter(|id| id.pipeline_slot() == name)
+    }
+
     /// Returns the comment on a schema, table, publication or subscription of this run.
     pub fn mark(self) -> String {
         format!("Made by run {self}. `walsoak clean` removes it once that run has ended.")
@@ -112,12 +117,14 @@ mod tests {
         assert_eq!(id.reader_slot(0, 2), format!("{id}_2"));
         assert_eq!(id.reader_slot(1, 1), format!("{id}_1_2"));
         assert_eq!(id.reader_slot(1, 3), format!("{id}_1_2_3"));
+        assert_eq!(RunId::of_pipeline_slot(&id.pipeline_slot()), Some(id));
 
         let mut names = HashSet::from([id.subscription_slot()]);
         for reader in 0..25 {
             for attempt in 1..25 {
                 let name = id.reader_slot(reader, attempt);
                 assert_eq!(RunId::owning(&name), Some(id), "{name}");
+                assert_eq!(RunId::of_pipeline_slot(&name), None, "{name}");
                 assert!(names.insert(name), "reader {reader}, attempt {attempt}");
             }
         }

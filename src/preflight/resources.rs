@@ -2,17 +2,19 @@
 //! the plan counts, and so does what others have taken already.
 
 use super::check::Check;
-use crate::plan::Plan;
+use crate::plan::{PipelinePlan, Plan};
 use crate::server::Facts;
 
 /// One session polls the apply worker, and one samples it.
 pub const SESSIONS_ON_SUBSCRIBER: i64 = 2;
 
-/// Something of which each reader needs one, and so does a subscription.
+/// Something of which each reader needs one, and so do a subscription and a pipeline.
 struct ConsumerResource {
     name: &'static str,
     setting: &'static str,
     used: i64,
+    /// Whether the pipeline is yet to take one.
+    for_pipeline: bool,
     remedy: &'static str,
 }
 
@@ -22,10 +24,12 @@ impl ConsumerResource {
             name,
             setting,
             used,
+            for_pipeline,
             remedy,
         } = self;
         let most = facts.number(setting);
-        let needed = plan.readers() as i64 + i64::from(plan.makes_subscription());
+        let needed =
+            plan.readers() as i64 + i64::from(plan.makes_subscription()) + i64::from(for_pipeline);
         if used + needed < most {
             return Check::ok(name, format!("{} of {most} free", most - used));
         }
@@ -54,6 +58,7 @@ pub fn walsenders(facts: &Facts, plan: &Plan) -> Check {
         name: "walsender",
         setting: "max_wal_senders",
         used: facts.usage.walsenders,
+        for_pipeline: pipeline_makes_slot(plan) || pipeline_has_idle_slot(facts, plan),
         remedy: "Stop a consumer",
     };
     resource.check(facts, plan)
@@ -64,9 +69,21 @@ pub fn slots(facts: &Facts, plan: &Plan) -> Check {
         name: "replication slot",
         setting: "max_replication_slots",
         used: facts.slots.len() as i64,
+        for_pipeline: pipeline_makes_slot(plan),
         remedy: "Drop one that is unused (see pg_replication_slots)",
     };
     resource.check(facts, plan)
+}
+
+fn pipeline_makes_slot(plan: &Plan) -> bool {
+    plan.pipeline.as_ref().is_some_and(PipelinePlan::makes_slot)
+}
+
+fn pipeline_has_idle_slot(facts: &Facts, plan: &Plan) -> bool {
+    let (Some(_), Some(name)) = (&plan.pipeline, &plan.limits.judge_slot) else {
+        return false;
+    };
+    facts.slot(name).is_some_and(|slot| !slot.active)
 }
 
 /// Counts the sessions that a run can have beside its writers and walsenders.
@@ -78,7 +95,8 @@ pub fn other_sessions(plan: &Plan) -> i64 {
     let altering_publication = loads.filter(|load| load.transaction.publication_race);
     let sampler = usize::from(plan.subscriber.is_some() || plan.limits.judge_slot.is_some());
     let published_tables = usize::from(plan.existing_subscription().is_some());
-    (monitor + admin + altering_publication.count() + sampler + published_tables) as i64
+    let probe = usize::from(plan.pipeline.is_some());
+    (monitor + admin + altering_publication.count() + sampler + published_tables + probe) as i64
 }
 
 /// Returns how many more sessions we may open, and what limits them.

@@ -17,8 +17,9 @@ const CANDIDATES: &str = "
                 obj_description(oid, 'pg_subscription')
             FROM pg_subscription
             WHERE subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())
-        UNION ALL SELECT 2, 'slot', slot_name, slot_name, NULL
-            FROM pg_replication_slots WHERE database = current_database() AND plugin = 'pgoutput'
+        UNION ALL SELECT 2, CASE WHEN database = current_database() AND plugin = 'pgoutput'
+                THEN 'slot' ELSE 'other slot' END, slot_name, slot_name, NULL
+            FROM pg_replication_slots
         UNION ALL SELECT 3, 'prepared', gid, gid, NULL
             FROM pg_prepared_xacts WHERE database = current_database()
         UNION ALL SELECT 4, 'publication', pubname, quote_ident(pubname), description
@@ -74,6 +75,11 @@ impl Candidate {
         let named_by = RunId::owning(&self.name);
         match self.kind.as_str() {
             "slot" => return Some((named_by?, Object::Slot(self.name))),
+            // The pipeline's command picks the plugin, and may have gone to the wrong database.
+            "other slot" => {
+                let id = RunId::of_pipeline_slot(&self.name)?;
+                return Some((id, Object::Slot(self.name)));
+            }
             "prepared" => return Some((named_by?, Object::Prepared(self.name))),
             _ => {}
         }

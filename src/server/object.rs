@@ -137,12 +137,15 @@ async fn drop_slot(
     rehearsal: Option<RehearsalSlot>,
 ) -> Result<(), Error> {
     // The run's subscription may still be there, where we cannot reach it. Its walsender is known
-    // by its application name, and no other session is ended.
-    let evict = format!(
+    // by its application name. That of the pipeline's slot can have any. No other session is ended.
+    let mut evict = format!(
         "SELECT pg_terminate_backend(pid) \
          FROM pg_replication_slots JOIN pg_stat_replication ON pid = active_pid \
-         WHERE slot_name = '{name}' AND slot_name = application_name || '_0'"
+         WHERE slot_name = '{name}'"
     );
+    if RunId::of_pipeline_slot(name).is_none() {
+        evict += " AND slot_name = application_name || '_0'";
+    }
     let drop = format!("SELECT pg_drop_replication_slot('{name}')");
     let mut attempt = 1;
     loop {
