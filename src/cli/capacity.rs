@@ -93,7 +93,7 @@ impl CapacityArgs {
             ..Stop::default()
         };
         plan.warmup = self.warmup.unwrap_or(Span(self.duration.0 / 10));
-        plan.pipeline = self.pipeline.plan()?;
+        self.pipeline.apply(&mut plan)?;
         self.stream.apply(&mut plan.stream);
         self.limits.apply(&mut plan.limits);
         settle_reader(&mut plan)?;

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 use clap::Args;
 
-use super::flags::{CONNINFO_HELP, existing_server, find_scenario};
+use super::flags::{CONNINFO_HELP, PipelineFlags, existing_server, find_scenario};
 use super::terminal::print;
 use crate::model::Verdict;
 use crate::plan::{Plan, PublisherAddress, Readers, Source, SubscriberPlan};
@@ -14,7 +14,14 @@ use crate::render::table::{row, table};
 use crate::server::RunObjects;
 use crate::server::catalog::Selection;
 
+/// These flags ask about the user's tables, and so not about a run of walsoak's workload.
+const ABOUT_THEIR_TABLES: [&str; 3] = ["publications", "all_tables", "subscription"];
+
 #[derive(Args)]
+#[command(mut_arg("consumer", |arg| arg
+    .conflicts_with_all(ABOUT_THEIR_TABLES)
+    .help("Check for a run with this consumer, without starting it")))]
+#[command(mut_arg("add_to_publication", |arg| arg.conflicts_with_all(ABOUT_THEIR_TABLES)))]
 pub struct CheckArgs {
     #[arg(help = CONNINFO_HELP)]
     conninfo: Option<String>,
@@ -49,6 +56,11 @@ pub struct CheckArgs {
     /// The publisher's address as the subscriber sees it
     #[arg(long, value_name = "HOST[:PORT]", requires = "subscriber")]
     publisher_address: Option<PublisherAddress>,
+    /// Check for a run that judges this slot
+    #[arg(long, value_name = "NAME", conflicts_with_all = ABOUT_THEIR_TABLES)]
+    judge_slot: Option<String>,
+    #[command(flatten)]
+    pipeline: PipelineFlags,
 }
 
 impl CheckArgs {
@@ -86,8 +98,13 @@ impl CheckArgs {
                 subscription: None,
             });
         }
+        self.pipeline.apply_for_check(&mut plan)?;
         let is_local = false;
         plan.validate(is_local).map_err(|error| anyhow!(error))?;
+        // A run would also need a limit for the slot, which makes no difference to the servers.
+        if self.judge_slot.is_some() {
+            plan.limits.judge_slot.clone_from(&self.judge_slot);
+        }
         Ok(plan)
     }
 }

@@ -59,7 +59,7 @@ impl RunArgs {
             .plan_with_reader("run", &self.server, &self.subscriber)?;
         self.common.apply(&mut plan);
         self.reader.apply(&mut plan);
-        plan.pipeline = self.pipeline.plan()?;
+        self.pipeline.apply(&mut plan)?;
         Ok(Soak {
             subscriber: self.subscriber,
             ..Soak::once(plan, self.server, self.common.output)

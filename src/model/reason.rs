@@ -107,6 +107,7 @@ pub enum Reason {
     },
     PublishedByOthers {
         publishers: String,
+        has_pipeline: bool,
     },
     BecameSynchronous {
         standby_names: String,
@@ -373,11 +374,24 @@ impl fmt::Display for Reason {
                 f,
                 "walsoak stopped the command, because it cannot watch the slots: {error}"
             ),
-            Reason::PublishedByOthers { publishers } => write!(
-                f,
-                "the load was stopped, because its tables were added to {publishers}. A subscriber \
-                 that lacks those tables stops at their first row: look at its log"
-            ),
+            Reason::PublishedByOthers {
+                publishers,
+                has_pipeline,
+            } => {
+                write!(
+                    f,
+                    "the load was stopped, because its tables were added to {publishers}. A \
+                     subscriber that lacks those tables stops at their first row: look at its log"
+                )?;
+                if *has_pipeline {
+                    f.write_str(
+                        ". If the pipeline made that publication, drop it and have the pipeline \
+                         read walsoak's: for Debezium, set publication.name={publication} and \
+                         publication.autocreate.mode=disabled",
+                    )?;
+                }
+                Ok(())
+            }
             Reason::QuotaNotReached { sent, quota } => write!(
                 f,
                 "only {} of --transactions {} were sent, because the load's rate fell to 0 for good",

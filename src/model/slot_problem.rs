@@ -1,4 +1,4 @@
-//! Why a judged slot cannot pass, whatever its lag.
+//! Why a judged slot cannot pass, whatever its lag, or why another slot ends the run.
 
 use std::fmt;
 
@@ -23,6 +23,14 @@ pub enum SlotProblem {
     MayLackTheLoad {
         publication: String,
     },
+    /// These two are about a slot that is not meant to get the rows that `--add-to-publication`
+    /// puts into `publication`.
+    ReadsOurTables {
+        publication: String,
+    },
+    MayReadOurTables {
+        publication: String,
+    },
 }
 
 impl SlotProblem {
@@ -35,7 +43,9 @@ impl SlotProblem {
             | Self::ConsumerGone
             | Self::Unconfirmed { .. }
             | Self::InitialCopy { .. }
-            | Self::MayLackTheLoad { .. } => Verdict::Inconclusive,
+            | Self::MayLackTheLoad { .. }
+            | Self::ReadsOurTables { .. }
+            | Self::MayReadOurTables { .. } => Verdict::Inconclusive,
         }
     }
 }
@@ -76,6 +86,20 @@ Self::Unconfirmed { commits } => write!(
                 f,
                 "sends only what its consumer's publications hold, and was not seen to read \
                  publication {publication} or others with all of its tables"
+            ),
+            Self::ReadsOurTables { publication } => write!(
+                f,
+                "has begun to read publication {publication:?}, which holds walsoak's tables, so \
+                 the run was stopped. A subscriber that lacks those tables stops at their first \
+                 row: look at its log. If it is the slot of the connector under test, name it \
+                 with --judge-slot"
+            ),
+            Self::MayReadOurTables { publication } => write!(
+                f,
+                "is new, and walsoak cannot see whether it reads publication {publication:?}, \
+                 which holds its tables. A subscriber that lacks those tables stops at their first \
+                 row: look at its log. If it is the slot of the connector under test, name it \
+                 with --judge-slot"
             ),
         }
     }

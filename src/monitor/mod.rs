@@ -2,6 +2,7 @@
 //! guard trips, so the guards depend on no other thread.
 
 mod guard;
+mod reader_watch;
 mod slot_watch;
 
 use std::convert::Infallible;
@@ -14,6 +15,7 @@ use tokio::sync::Notify;
 
 pub use guard::InitialRetainedWal;
 use guard::WalGuard;
+use reader_watch::{Newcomer, ReaderWatch};
 use slot_watch::{SlotPoll, SlotWatch};
 
 use crate::actor::{ActorContext, Ready, Threads};
@@ -24,7 +26,7 @@ use crate::model::units::seconds;
 use crate::model::{EventKind, Reason, ServerRole, SlotProblem, SlotRow, absent_standbys};
 use crate::server::{
     Backoff, PositionPoll, SlotPoller, foreign_publishers, is_synchronous_standby, poll_position,
-    poll_timeline, within_answer_limit,
+    poll_timeline, slot_readers, within_answer_limit,
 };
 use crate::{Error, Lsn, sqlstate};
 
@@ -32,7 +34,7 @@ use crate::{Error, Lsn, sqlstate};
 const SLOTS_INTERVAL: Duration = Duration::from_millis(500);
 /// They are also polled as soon as this much WAL has been written.
 const SLOTS_INTERVAL_BYTES: u64 = 8 << 20;
-/// The publications that hold our tables are looked up this often.
+/// The publications that hold our tables are looked up this often, and so are their readers.
 const PUBLISHERS_INTERVAL: Duration = Duration::from_secs(1);
 /// Writers go on for this long after the guards last saw the slots.
 const GUARDED_FOR: Duration = Duration::from_secs(2);
@@ -62,6 +64,8 @@ impl Monitor {
         let guard = WalGuard::new(info.id, &info.plan, initial_retained_wal);
         let poller = Poller {
             slot_watch: SlotWatch::new(context.clone(), info.clone(), guard),
+            reader_watch: ReaderWatch::new(&info.plan, &context.publisher.facts.slots),
+            has_looked_under_load: false,
             context,
             info,
             slots_wanted: self.slots_wanted.clone(),
@@ -92,6 +96,9 @@ struct Poller {
     context: ActorContext,
     info: Arc<RunInfo>,
     slot_watch: SlotWatch,
+    reader_watch: Option<ReaderWatch>,
+    /// Whether it has looked for publishers and readers since the load started.
+    has_looked_under_load: bool,
     slots_wanted: Arc<Notify>,
     slot_poller: SlotPoller,
     /// Whether the next poll of the slots was asked for, and so must be complete.
@@ -198,9 +205,15 @@ impl Poller {
             let request = tokio::time::timeout(POLL_INTERVAL, self.slots_wanted.notified());
             let is_requested = request.await.is_ok();
             self.needs_statistics = is_requested;
-            if is_requested || Instant::now() >= publishers_due {
+            // A pipeline makes its objects just before the load, so until then every poll looks.
+            let is_starting = self.feeds_their_consumer() && !self.has_looked_under_load;
+            if is_requested || is_starting || Instant::now() >= publishers_due {
                 publishers_due = Instant::now() + PUBLISHERS_INTERVAL;
+                let has_load_started = self.context.control.load.start.get().is_some();
                 self.look_for_other_publishers(connection).await?;
+                self.look_for_other_readers(connection, has_load_started)
+                    .await?;
+                self.has_looked_under_load = has_load_started;
             }
             if !is_requested && Instant::now() < slots_due {
                 let flush = self.poll(connection, false).await?;
@@ -317,7 +330,14 @@ impl Poller {
         }
     }
 
-    /// `load` and `--judge-slot` offer our tables to another consumer. Otherwise none may get them.
+    /// Whether the plan itself says how the user's consumer gets our rows.
+    fn feeds_their_consumer(&self) -> bool {
+        let plan = &self.info.plan;
+        plan.pipeline.is_some() || plan.add_to_publication.is_some()
+    }
+
+    /// `load` and `--judge-slot` leave it to the user to publish our tables for another consumer,
+    /// unless the plan does that. Otherwise nobody may publish them.
     async fn look_for_other_publishers(
         &mut self,
         connection: &mut Connection,
@@ -326,18 +346,56 @@ impl Poller {
         if !plan.has_workload() || self.has_warned_of_publishers {
             return Ok(());
         }
-        let found = within_answer_limit(foreign_publishers(connection, self.info.id)).await?;
+        let publisher = &self.context.publisher;
+        let found = within_answer_limit(foreign_publishers(connection, publisher)).await?;
         if found.is_empty() {
             return Ok(());
         }
         let publishers = some_of(found);
-        if plan.keep_objects || plan.limits.judge_slot.is_some() {
+        let offers_tables = plan.keep_objects || plan.limits.judge_slot.is_some();
+        if offers_tables && !self.feeds_their_consumer() {
             self.has_warned_of_publishers = true;
             self.context.journal.warn(format!(
                 "the load's tables were added to {publishers}, whose subscribers need them too"
             ));
         } else {
-            self.abort_run(Reason::PublishedByOthers { publishers });
+            self.abort_run(Reason::PublishedByOthers {
+                publishers,
+                has_pipeline: plan.pipeline.is_some(),
+            });
+        }
+        Ok(())
+    }
+
+    /// Before the load, a slot that is in doubt ends the run, as it would have in preflight. Under
+    /// load it only warns, since every new slot is in doubt for a moment, whatever it is for.
+    async fn look_for_other_readers(
+        &mut self,
+        connection: &mut Connection,
+        has_load_started: bool,
+    ) -> Result<(), Error> {
+        let Some(watch) = &mut self.reader_watch else {
+            return Ok(());
+        };
+        let readers = within_answer_limit(slot_readers(connection)).await?;
+        let publication = watch.publication().to_owned();
+        for newcomer in watch.take(&readers, has_load_started) {
+            let publication = publication.clone();
+            match newcomer {
+                Newcomer::Reads(slot) => {
+                    let problem = SlotProblem::ReadsOurTables { publication };
+                    self.abort_run(Reason::Slot { slot, problem });
+                }
+                Newcomer::MayRead(slot) => {
+                    let problem = SlotProblem::MayReadOurTables { publication };
+                    let reason = Reason::Slot { slot, problem };
+                    if has_load_started {
+                        self.context.journal.warn(reason.to_string());
+                    } else {
+                        self.abort_run(reason);
+                    }
+                }
+            }
         }
         Ok(())
     }

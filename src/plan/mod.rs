@@ -60,6 +60,8 @@ pub struct Plan {
     pub stream: StreamPlan,
     pub subscriber: Option<SubscriberPlan>,
     pub pipeline: Option<PipelinePlan>,
+    /// A publication of the user's, which holds our tables too for as long as the run lasts.
+    pub add_to_publication: Option<String>,
     pub rehearsal: Option<RehearsalPlan>,
     /// Whether the tables and the publication stay, for somebody else's consumer.
     pub keep_objects: bool,

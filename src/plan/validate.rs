@@ -22,6 +22,7 @@ impl Plan {
         self.validate_times()?;
         self.validate_subscription()?;
         self.validate_pipeline()?;
+        self.validate_their_publication(is_local)?;
         self.validate_limits()?;
         if !is_local && self.faults.iter().any(Fault::stops_server) {
             return Err(
@@ -117,6 +118,32 @@ impl Plan {
             return Err(
                 "with --consumer a run has at most 9,000 writers, so that every key stays \
                  below 2^53",
+            );
+        }
+        Ok(())
+    }
+
+    fn validate_their_publication(&self, is_local: bool) -> Result<(), &'static str> {
+        if self.add_to_publication.is_none() {
+            return Ok(());
+        }
+        if is_local {
+            return Err(
+                "a --local server has no publication for --add-to-publication: connect to the \
+                 server that has it",
+            );
+        }
+        if !self.has_workload() {
+            return Err(
+                "--add-to-publication adds walsoak's own tables, and a load command has none: \
+                 leave one of them out",
+            );
+        }
+        let mut loads = self.loads.iter();
+        if loads.any(|load| load.transaction.publication_race) {
+            return Err(
+                "publication_race alters only walsoak's own publication: leave \
+                 --add-to-publication out",
             );
         }
         Ok(())

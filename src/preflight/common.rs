@@ -1,8 +1,8 @@
 //! The checks that hold for any server on which walsoak makes tables.
 
 use super::check::Check;
-use crate::model::RunId;
 use crate::model::names::some_of;
+use crate::model::{RunId, ServerRole};
 use crate::server::Facts;
 
 pub fn leftovers(facts: &Facts) -> Check {
@@ -39,19 +39,25 @@ pub fn may_write(facts: &Facts) -> Check {
     )
 }
 
-pub fn other_consumers(facts: &Facts) -> Check {
+/// `accepted` is the publication that `--add-to-publication` names, which only a publisher has.
+pub fn other_consumers(facts: &Facts, role: ServerRole, accepted: Option<&str>) -> Check {
     const NAME: &str = "other consumers";
-    let publications = facts
-        .publications
-        .iter()
-        .filter(|found| found.is_for_all_tables);
-    let for_all_tables: Vec<&String> = publications.map(|found| &found.name).collect();
+    let mut for_all_tables = Vec::new();
+    for found in &facts.publications {
+        if found.is_for_all_tables && accepted != Some(&found.name) {
+            for_all_tables.push(&found.name);
+        }
+    }
     if !for_all_tables.is_empty() {
-        let text = format!(
+        let mut text = format!(
             "publication {} is FOR ALL TABLES, so it would pick up walsoak's tables, and one row \
              would stop its subscribers for good. Use a separate database: CREATE DATABASE soak",
             some_of(for_all_tables)
         );
+        if role == ServerRole::Publisher && accepted.is_none() {
+            text += ". If only a connector that you want to test reads it, `run` and `capacity` \
+                     accept it with --add-to-publication NAME";
+        }
         return Check::failure(NAME, text);
     }
     let slots = other_logical_slots(facts);

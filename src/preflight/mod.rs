@@ -14,6 +14,7 @@ mod same_publisher;
 mod schema;
 mod subscriber;
 pub mod subscribing;
+mod their_publication;
 
 use std::sync::Arc;
 
@@ -47,7 +48,8 @@ pub struct Inspection {
 
 pub async fn inspect(mut plan: Plan, target: &Target, objects: RunObjects) -> Result<Inspection> {
     let run = RunId::random();
-    let publisher = Server::survey(&target.publisher, run, objects.on_publisher).await?;
+    let mut publisher = Server::survey(&target.publisher, run, objects.on_publisher).await?;
+    publisher.their_publication = plan.add_to_publication.clone();
     let left_out = fit_loads(&mut plan, &publisher.facts);
     let mut subscriber = None;
     if let Some(endpoint) = &target.subscriber {
@@ -61,6 +63,11 @@ pub async fn inspect(mut plan: Plan, target: &Target, objects: RunObjects) -> Re
         .knows(&[Topic::Role, Topic::Settings, Topic::Slots])
     {
         checks.extend(other_slots::checks(&publisher.facts, &plan));
+    }
+    if let Some(name) = &plan.add_to_publication
+        && publisher.facts.knows(&[Topic::Role, Topic::Publications])
+    {
+        checks.extend(their_publication::checks(&publisher, &plan, name).await);
     }
     if let Some(subscriber) = &subscriber {
         checks.extend(subscriber::prerequisites(subscriber, &publisher, &plan).await);

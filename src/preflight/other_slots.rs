@@ -6,6 +6,8 @@ use crate::model::{SlotRow, absent_standbys, standby_wait_text};
 use crate::plan::Plan;
 use crate::server::Facts;
 
+const JUDGED_SLOT: &str = "judged slot";
+
 pub fn checks(facts: &Facts, plan: &Plan) -> Vec<Check> {
     let mut checks = Vec::new();
     if plan.writes_load() {
@@ -40,7 +42,6 @@ fn near_invalidation(slot: &SlotRow) -> Option<Check> {
 
 /// A slot that never gets the commits that it is judged by would pass without doing any work.
 fn receives_the_load(slot: &SlotRow, facts: &Facts, plan: &Plan) -> Option<Check> {
-    const NAME: &str = "judged slot";
     let name = &slot.name;
     let needs_our_commits = plan.has_workload() || plan.limits.max_p99_lag.is_some();
     if slot.database != facts.database && needs_our_commits {
@@ -49,24 +50,36 @@ fn receives_the_load(slot: &SlotRow, facts: &Facts, plan: &Plan) -> Option<Check
              connect to that database",
             slot.database, facts.database
         );
-        return Some(Check::failure(NAME, text));
+        return Some(Check::failure(JUDGED_SLOT, text));
     }
     if !plan.has_workload() || !slot.needs_publications() {
         return None;
     }
+    // The checks of that publication go by what the slot is seen to read.
+    if plan.add_to_publication.is_some() {
+        return None;
+    }
     // Our tables do not exist yet, so no publication that is being read can hold them.
     if slot.active && !plan.keep_objects {
-        let text = format!(
-            "the consumer of slot {name} reads publications that lack walsoak's tables, so it \
-             would receive none of this load. Put load on its own tables with `walsoak watch \
-             --judge-slot {name} -- COMMAND`, or point it at the publication that `walsoak load` \
-             makes"
-        );
-        return Some(Check::failure(NAME, text));
+        return Some(lacks_the_load(name));
     }
+    Some(may_lack_the_load(name))
+}
+
+pub fn lacks_the_load(slot: &str) -> Check {
     let text = format!(
-        "slot {name} sends only what its consumer's publications hold. The run cannot pass unless \
+        "the consumer of slot {slot} reads publications that lack walsoak's tables, so it would \
+         receive none of this load. Name one that it reads with --add-to-publication, put load on \
+         its own tables with `walsoak watch --judge-slot {slot} -- COMMAND`, or point it at the \
+         publication that `walsoak load` makes"
+    );
+    Check::failure(JUDGED_SLOT, text)
+}
+
+pub fn may_lack_the_load(slot: &str) -> Check {
+    let text = format!(
+        "slot {slot} sends only what its consumer's publications hold. The run cannot pass unless \
          that consumer is seen to read one with walsoak's tables"
     );
-    Some(Check::warning(NAME, text))
+    Check::warning(JUDGED_SLOT, text)
 }

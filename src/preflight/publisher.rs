@@ -4,8 +4,8 @@ use super::check::{Check, Checklist};
 use super::common::{leftovers, may_write, other_consumers, other_logical_slots};
 use super::resources;
 use crate::connect::WAL_LEVEL_ADVICE;
-use crate::model::SlotRow;
 use crate::model::names::some_of;
+use crate::model::{ServerRole, SlotRow};
 use crate::plan::{Load, Plan, SlotPlan, Source};
 use crate::server::Topic::{Leftovers, Publications, Role, Settings, Slots, Usage};
 use crate::server::{Facts, is_synchronous_standby, lock_demand};
@@ -234,7 +234,9 @@ fn consumable_slot<'f>(facts: &'f Facts, plan: &Plan, name: &str) -> Result<&'f 
 
 fn writing(list: &mut Checklist, facts: &Facts, plan: &Plan) {
     list.add(&[Role, Settings], may_write(facts));
-    list.add(&[Role, Publications, Slots], other_consumers(facts));
+    let accepted = plan.add_to_publication.as_deref();
+    let others = other_consumers(facts, ServerRole::Publisher, accepted);
+    list.add(&[Role, Publications, Slots], others);
     list.add(&[Settings, Usage], resources::connections(facts, plan));
     let locks = lock_demand::on_publisher(plan);
     list.add(&[Settings, Usage], resources::locks(facts, locks));
@@ -242,11 +244,13 @@ fn writing(list: &mut Checklist, facts: &Facts, plan: &Plan) {
         .loads
         .iter()
         .any(|load| load.transaction.savepoint_rows.is_some());
-    let has_subscribers = plan.subscriber.is_some() || !other_logical_slots(facts).is_empty();
+    let has_subscribers = plan.subscriber.is_some()
+        || plan.pipeline.is_some()
+        || !other_logical_slots(facts).is_empty();
     if facts.major >= 18 && has_savepoints && has_subscribers {
         let text = "if a writer is cut off in a large transaction with savepoints, PostgreSQL 18 \
-                    can send subscribers of this database a message that crashes them: a workload \
-                    without savepoints is safe from that";
+                    can send subscribers of this database a message that crashes them, and \
+                    Debezium at every start: a workload without savepoints is safe from that";
         list.add(&[], Check::warning("savepoints", text));
     }
     let preparing_writers = resources::preparing_writers(plan);

@@ -3,6 +3,7 @@
 use super::check::{Check, Checklist};
 use super::common::{leftovers, may_write, other_consumers};
 use super::{could_not_check, existing, resources};
+use crate::model::ServerRole;
 use crate::plan::Plan;
 use crate::server::Topic::{Leftovers, Publications, Role, Settings, Slots, Usage};
 use crate::server::{Facts, Server, Subscriber, lock_demand};
@@ -31,7 +32,8 @@ pub async fn prerequisites(subscriber: &Subscriber, publisher: &Server, plan: &P
     list.add(&[Settings, Usage], workers(facts));
     list.add(&[Settings, Usage], two_phase(facts, &publisher.facts, plan));
     list.add(&[Settings, Usage], resources::locks(facts, locks));
-    list.add(&[Role, Publications, Slots], other_consumers(facts));
+    let others = other_consumers(facts, ServerRole::Subscriber, None);
+    list.add(&[Role, Publications, Slots], others);
     list.add(&[Leftovers], leftovers(facts));
     for check in &mut list.checks {
         check.text.insert_str(0, "on the subscriber: ");

@@ -2,25 +2,74 @@
 
 use std::time::{Duration, Instant};
 
-use super::Observer;
 use super::actors::Actors;
+use super::{CommandState, Observer};
+use crate::Error;
 use crate::model::{Note, Phase, Reason};
-
-use crate::server::{Backoff, RunObjects, Server};
+use crate::server::{Backoff, RunObjects, Server, withdraw_tables, within_answer_limit};
 
 /// Cleanup tries this long to reach a server that is away.
 const REACH_LIMIT: Duration = Duration::from_secs(5);
 /// Cleanup may take this long on each server.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
-/// Removes what the run made, and says what remains. It returns a reason if that should not remain.
+/// What the run file needs to know of the cleanup. The observer has heard it already.
+pub struct Cleanup {
+    /// This is set if something remains that should not.
+    pub failure: Option<Reason>,
+    pub warnings: Vec<String>,
+}
+
+/// Removes what the run made, and says what remains.
 pub async fn clean_up(
+    actors: &Actors,
+    keep_tables: bool,
+    state: &CommandState,
+    observer: &mut dyn Observer,
+) -> Cleanup {
+    tracing::info!(phase = %Phase::Clean, "a phase begins");
+    let failure = remove_objects(actors, keep_tables, &state.objects, observer).await;
+    let publisher = &actors.context.publisher;
+    let mut warnings = Vec::new();
+    if let Some(name) = &publisher.their_publication
+        && failure.is_some()
+        && let Err(error) = within_answer_limit(leave_publication(publisher, name)).await
+    {
+        warnings.push(format!(
+            "publication {name:?} may hold walsoak's tables until `walsoak clean` has removed \
+             them: {error}"
+        ));
+    }
+    // A throwaway server takes everything with it.
+    if actors.info.plan.pipeline.is_some() && publisher.cluster.is_none() {
+        match within_answer_limit(state.strays.describe(publisher)).await {
+            Ok(strays) => warnings.extend(strays),
+            Err(error) => warnings.push(format!(
+                "cannot see whether the pipeline left a slot behind, so look at \
+                 pg_replication_slots: {error}"
+            )),
+        }
+    }
+    for warning in &warnings {
+        observer.note(&Note::Warning(warning.clone()));
+    }
+    Cleanup { failure, warnings }
+}
+
+/// Tables that could not be dropped must at least not stay in the user's publication.
+async fn leave_publication(publisher: &Server, name: &str) -> Result<(), Error> {
+    let mut admin = publisher.admin().await?;
+    let result = withdraw_tables(&mut admin, publisher.run_id, name).await;
+    admin.close();
+    result
+}
+
+async fn remove_objects(
     actors: &Actors,
     keep_tables: bool,
     objects: &RunObjects,
     observer: &mut dyn Observer,
 ) -> Option<Reason> {
-    tracing::info!(phase = %Phase::Clean, "a phase begins");
     let plan = &actors.info.plan;
     if !plan.has_reader() && !plan.has_workload() {
         return None;

@@ -32,7 +32,7 @@ use crate::model::{Note, Phase, Reason, RehearsalReport};
 use crate::monitor::InitialRetainedWal;
 use crate::plan::Plan;
 use crate::preflight::{self, Check, CheckStatus, Inspection, Target};
-use crate::server::RunObjects;
+use crate::server::{RunObjects, Strays};
 
 /// The journal and the tallies are collected this often.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -54,6 +54,7 @@ pub struct CommandState {
     pub objects: RunObjects,
     pub load_command: CommandGroup,
     pub initial_retained_wal: InitialRetainedWal,
+    pub strays: Strays,
     /// If this is set, the load command prints into it and not to our own outputs.
     pub command_output: Option<CommandOutput>,
 }
@@ -81,7 +82,7 @@ pub async fn run(
         Ok(command) => command,
         Err(error) => {
             actors.stop().await;
-            clean::clean_up(&actors, false, &state.objects, observer).await;
+            clean::clean_up(&actors, false, state, observer).await;
             return Err(error);
         }
     };
@@ -97,7 +98,7 @@ pub async fn run(
 
     // Nothing that could go wrong with the figures comes before the cleanup.
     let keep_tables = actors.info.plan.keep_objects;
-    let cleanup_failure = clean::clean_up(&actors, keep_tables, &state.objects, observer).await;
+    let cleanup = clean::clean_up(&actors, keep_tables, state, observer).await;
     for note in &last_readings.entries.notes {
         observer.note(note);
     }
@@ -105,7 +106,10 @@ pub async fn run(
     if supervised.is_err() {
         aggregator.add_problem(Reason::Panicked);
     }
-    if let Some(failure) = cleanup_failure {
+    for warning in &cleanup.warnings {
+        aggregator.add_warning(warning);
+    }
+    if let Some(failure) = cleanup.failure {
         aggregator.add_problem(failure);
     }
     let snapshot = aggregator.finish();

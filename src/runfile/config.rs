@@ -35,6 +35,9 @@ pub fn config_of(plan: &Plan) -> Value {
     if let Some(workload) = &plan.workload {
         config["workload"] = json!(workload);
     }
+    if let Some(name) = &plan.add_to_publication {
+        config["add_to_publication"] = json!(name);
+    }
     if let Some(rehearsal) = &plan.rehearsal {
         config["rehearsal"] = json!(rehearsal);
     }

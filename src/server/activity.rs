@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use postgres_protocol::escape::escape_literal;
 
+use super::slot_readers::{Reading, slot_readers};
 use crate::Error;
 use crate::connect::Connection;
 
@@ -44,10 +45,11 @@ pub async fn reads_publications(
     slot: &str,
     publications: &[String],
 ) -> Result<Option<bool>, Error> {
-    let names: Vec<String> = publications
-        .iter()
-        .map(|name| escape_literal(name))
-        .collect();
+    let readers = slot_readers(connection).await?;
+    let reader = readers.iter().find(|reader| reader.slot == slot);
+    let Some(Reading::Publications(their_names)) = reader.map(|reader| &reader.reading) else {
+        return Ok(None);
+    };
     let their_schemas = if connection.major_version() >= 15 {
         "SELECT pnnspid FROM pg_publication_namespace WHERE pnpubid IN (SELECT oid FROM theirs)"
     } else {
@@ -55,12 +57,8 @@ pub async fn reads_publications(
     };
     // A publication that is not a list of tables counts as read only by its own name.
     let sql = format!(
-        r#"WITH theirs AS (
-             SELECT publication.oid, puballtables
-             FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid
-             JOIN pg_publication publication ON pubname = ANY (regexp_split_to_array(
-                 substring(query FROM 'publication_names"? ''([^'']*)'), '[", ]+'))
-             WHERE slot_name = {slot}),
+        "WITH theirs AS (
+             SELECT oid, puballtables FROM pg_publication WHERE pubname IN ({their_names})),
          their_tables AS (SELECT prrelid FROM pg_publication_rel JOIN theirs ON theirs.oid = prpubid)
          SELECT bool_or(puballtables) OR NOT EXISTS (
              SELECT FROM pg_publication wanted
@@ -69,12 +67,17 @@ pub async fn reads_publications(
              WHERE pubname IN ({names}) AND wanted.oid NOT IN (SELECT oid FROM theirs)
                  AND (prrelid IS NULL OR prrelid NOT IN (TABLE their_tables)
                      AND relnamespace NOT IN ({their_schemas})))
-         FROM theirs HAVING count(*) > 0"#,
-        slot = escape_literal(slot),
-        names = names.join(", "),
+         FROM theirs HAVING count(*) > 0",
+        their_names = literals(their_names),
+        names = literals(publications),
     );
     match connection.query(&sql).await?.first() {
         Some(row) => Ok(Some(row.is(0)?)),
         None => Ok(None),
     }
+}
+
+fn literals(names: &[String]) -> String {
+    let literals: Vec<String> = names.iter().map(|name| escape_literal(name)).collect();
+    literals.join(", ")
 }

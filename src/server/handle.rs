@@ -46,6 +46,8 @@ pub struct Server {
     pub facts: Facts,
     /// What the run has made there.
     pub objects: ObjectList,
+    /// This publication of the user's may hold the run's tables too, and no other.
+    pub their_publication: Option<String>,
     system_id: Option<u64>,
 }
 
@@ -86,6 +88,7 @@ impl Server {
             } else {
                 objects
             },
+            their_publication: None,
             system_id,
             settings,
         };

@@ -20,12 +20,16 @@ pub mod rehearsal_subscription;
 mod run_lock;
 mod run_objects;
 mod schema;
+mod slot_readers;
 mod standby_names;
+mod start_command;
+mod strays;
 mod subscriber;
 pub mod subscription;
 mod subscription_row;
 mod subscription_status;
 mod sync_slots;
+mod their_publication;
 mod xid;
 
 pub use activity::{PROCESS_DESCRIPTION, oldest_open_transaction, reads_publications};
@@ -42,10 +46,13 @@ pub use publishers::foreign_publishers;
 pub use run_lock::{LivingRun, take_over_writer};
 pub use run_objects::RunObjects;
 pub use schema::{create_publication, end_of_writes, flush_sql};
+pub use slot_readers::{Reading, SlotReader, slot_readers};
 pub use standby_names::is_synchronous_standby;
+pub use strays::Strays;
 pub use subscriber::Subscriber;
 pub use subscription_row::{SubscriptionRow, all_subscriptions};
 pub use subscription_status::{
     ApplyWorker, SyncWorker, WorkerActivity, poll_errors, poll_workers, prepare_worker_poll,
 };
+pub use their_publication::{TheirPublication, withdraw_tables};
 pub use xid::next_xid;

@@ -3,9 +3,9 @@
 
 use postgres_protocol::escape::escape_literal;
 
+use super::handle::Server;
 use crate::Error;
 use crate::connect::Connection;
-use crate::model::RunId;
 use crate::model::names::some_of;
 
 /// This has a row if pglogical is installed, and says whether the role may read its sets.
@@ -31,15 +31,16 @@ async fn find_pglogical(connection: &mut Connection) -> Result<Pglogical, Error>
     }
 }
 
-/// Returns whatever publishes a table of the run now, other than the run's own publication, as
-/// `publication orders` or `pglogical replication set default`. It misses pglogical's sets if the
-/// role may not read them.
+/// Returns whatever publishes a table of the run now, other than the run's own publication and
+/// [`Server::their_publication`], as `publication orders` or `pglogical replication set default`. It
+/// misses pglogical's sets if the role may not read them.
 ///
 /// It reads the catalogs themselves, since `pg_publication_tables` would lock every table.
 pub async fn foreign_publishers(
     connection: &mut Connection,
-    run: RunId,
+    server: &Server,
 ) -> Result<Vec<String>, Error> {
+    let run = server.run_id;
     // These are the names that begin with the run's id and an underscore, as a range of the index.
     let ours = format!(
         "WITH ours AS (SELECT oid, relnamespace FROM pg_class \
@@ -58,6 +59,9 @@ pub async fn foreign_publishers(
          WHERE pubname <> '{run}' AND ({publishes}) \
          AND obj_description(oid, 'pg_publication') IS DISTINCT FROM {mark}"
     );
+    if let Some(name) = &server.their_publication {
+        sql += &format!(" AND pubname <> {}", escape_literal(name));
+    }
     if find_pglogical(connection).await? == Pglogical::Readable {
         sql += " UNION SELECT 'pglogical replication set ' || quote_ident(set_name) \
                 FROM pglogical.replication_set JOIN pglogical.replication_set_table USING (set_id) \
@@ -69,9 +73,9 @@ pub async fn foreign_publishers(
 /// Fails if somebody else publishes a table of the run, or could do so unseen.
 pub(super) async fn refuse_foreign_publishers(
     connection: &mut Connection,
-    run: RunId,
+    server: &Server,
 ) -> Result<(), Error> {
-    let publishers = foreign_publishers(connection, run).await?;
+    let publishers = foreign_publishers(connection, server).await?;
     if !publishers.is_empty() {
         return Err(Error::Settings(format!(
             "{} took in walsoak's tables as they were made, and one row would stop its subscribers \

@@ -12,6 +12,7 @@ use super::handle::Server;
 use super::object::{Object, TABLES_AT_ONCE};
 use super::poll::poll_position;
 use super::publishers::{has_event_trigger, refuse_foreign_publishers};
+use super::their_publication::add_tables;
 use crate::connect::Connection;
 use crate::model::RunId;
 use crate::workload::Workload;
@@ -22,8 +23,9 @@ use crate::{Error, Lsn};
 /// [asynchronous commit]: https://www.postgresql.org/docs/current/wal-async-commit.html
 const WAL_WRITER_ROUNDS: u32 = 3;
 
-/// Makes the run's publication and its tables. Call it before making a slot: decoding reads the
-/// catalogs as they were, so a publication does not exist for a slot that is older.
+/// Makes the run's publication and its tables, and adds those to [`Server::their_publication`]. Call
+/// it before making a slot: decoding reads the catalogs as they were, so a publication does not exist
+/// for a slot that is older.
 pub async fn create_publication(
     publisher: &Server,
     workloads: &[Arc<Workload>],
@@ -48,7 +50,12 @@ pub async fn create_publication(
     create_empty_schema(publisher, &mut admin).await?;
     let batches = tables.chunks(TABLES_AT_ONCE);
     for (batch, definitions) in batches.zip(definitions.chunks(TABLES_AT_ONCE)) {
-        create_tables(&mut admin, id, batch, definitions).await?;
+        create_tables(&mut admin, publisher, batch, definitions).await?;
+    }
+    if let Some(name) = &publisher.their_publication {
+        add_tables(&mut admin, id, name).await?;
+        // An event trigger may have passed them on.
+        refuse_foreign_publishers(&mut admin, publisher).await?;
     }
     admin.close();
     Ok(())
@@ -63,7 +70,7 @@ pub(super) async fn create_schema(
 ) -> Result<(), Error> {
     create_empty_schema(server, admin).await?;
     for batch in tables.chunks(TABLES_AT_ONCE) {
-        create_tables(admin, server.run_id, batch, &[]).await?;
+        create_tables(admin, server, batch, &[]).await?;
     }
     Ok(())
 }
@@ -84,7 +91,7 @@ async fn create_empty_schema(server: &Server, admin: &mut Connection) -> Result<
 /// `definitions`. After an error the caller drops the connection, which rolls them back.
 async fn create_tables(
     admin: &mut Connection,
-    id: RunId,
+    server: &Server,
     tables: &[String],
     definitions: &[TableDefinition],
 ) -> Result<(), Error> {
@@ -92,7 +99,7 @@ async fn create_tables(
     admin
         .query(&format!("{begin}; {}", tables.concat()))
         .await?;
-    refuse_foreign_publishers(admin, id).await?;
+    refuse_foreign_publishers(admin, server).await?;
     // This takes a round trip for each table, and without an event trigger nothing can differ.
     if has_event_trigger(admin).await? {
         for definition in definitions {

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 
 use crate::model::units::Span;
 use crate::model::{Guarantee, PipelineFormat};
-use crate::plan::{PipelineInput, PipelinePlan};
+use crate::plan::{PipelineInput, PipelinePlan, Plan};
 
 const USUAL_TIMEOUT: Span = Span::from_secs(60);
 
@@ -49,10 +49,32 @@ pub struct PipelineFlags {
     /// long after the load [default: 60s]
     #[arg(long, value_name = "DURATION", requires = "consumer")]
     consumer_timeout: Option<Span>,
+    /// Put walsoak's tables into this publication of yours for the run, for a connector that
+    /// already reads it. Name that connector's slot with --judge-slot
+    #[arg(long, value_name = "NAME")]
+    add_to_publication: Option<String>,
 }
 
 impl PipelineFlags {
-    pub fn plan(&self) -> Result<Option<PipelinePlan>> {
+    pub fn apply(&self, plan: &mut Plan) -> Result<()> {
+        self.apply_for_check(plan)?;
+        let input = plan.pipeline.as_ref().map(|pipeline| &pipeline.input);
+        ensure!(
+            input != Some(&PipelineInput::Stdin) || !stdin().is_terminal(),
+            "--consumer - reads standard input, which is a terminal: pipe the pipeline's events \
+             into walsoak"
+        );
+        Ok(())
+    }
+
+    /// `check` reads no events, so its standard input may be anything.
+    pub fn apply_for_check(&self, plan: &mut Plan) -> Result<()> {
+        plan.pipeline = self.pipeline()?;
+        plan.add_to_publication.clone_from(&self.add_to_publication);
+        Ok(())
+    }
+
+    fn pipeline(&self) -> Result<Option<PipelinePlan>> {
         let Some(command) = &self.consumer else {
             return Ok(None);
         };
@@ -64,11 +86,6 @@ impl PipelineFlags {
             !command.trim().is_empty(),
             "--consumer is empty: give a command that prints the pipeline's events, or - to read \
              them from standard input"
-        );
-        ensure!(
-            input != PipelineInput::Stdin || !stdin().is_terminal(),
-            "--consumer - reads standard input, which is a terminal: pipe the pipeline's events \
-             into walsoak"
         );
         Ok(Some(PipelinePlan {
             input,
