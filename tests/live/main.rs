@@ -46,6 +46,7 @@ mod subscriber;
 mod subscription_views;
 mod subscription_watch;
 mod tail;
+mod their_publication;
 mod verdicts;
 mod verify;
 mod view;
