@@ -23,7 +23,7 @@ use crate::model::units::{Span, figure, seconds};
 use crate::model::{
     Bottleneck, Excess, Note, Reason, SearchProblem, SlotProblem, SubscriptionProblem,
 };
-use crate::plan::{PerSecond, Plan, Rate};
+use crate::plan::{PerSecond, PipelineInput, Plan, Rate};
 use crate::preflight::Target;
 use crate::run::{CommandState, Observer};
 
@@ -262,13 +262,19 @@ fn greetings(plan: &Plan, range: RateRange) -> Vec<Note> {
     // A step at twice the capacity takes as long again to drain, and the next ones less.
     let draining = 2;
     let total = length.0 * (steps + CONFIRMATION + draining);
-    let mut notes = vec![Note::Info(format!(
+    let mut estimate = format!(
         "the search may take about {}: up to {steps} steps of {length}, one of {} to confirm the \
          answer, and the draining of backlogs. Repeated steps and a consumer that seldom confirms \
          add to that",
         seconds(total.as_secs_f64()),
         Span(length.0 * CONFIRMATION)
-    ))];
+    );
+    if let Some(pipeline) = &plan.pipeline
+        && pipeline.input != PipelineInput::Stdin
+    {
+        estimate += ", and so does the command of --consumer, which starts afresh for each step";
+    }
+    let mut notes = vec![Note::Info(estimate)];
     if !plan.has_reader() {
         notes.push(Note::Warning(
             "without --publication, walsoak counts every transaction that writes, and cannot see \

@@ -65,6 +65,18 @@ pub enum Cause {
     EarlierBacklog,
     #[strum(to_string = "the subscriber did not answer")]
     SubscriberDown,
+    #[strum(to_string = "findings on the pipeline's side")]
+    PipelineFindings,
+    #[strum(to_string = "findings on PostgreSQL's side")]
+    PublisherFindings,
+    #[strum(to_string = "findings of unknown origin")]
+    UnattributedFindings,
+    #[strum(to_string = "the pipeline was slow")]
+    PipelineLag,
+    #[strum(to_string = "PostgreSQL was slow")]
+    PublisherLag,
+    #[strum(to_string = "an injected restart")]
+    ConsumerRestart,
 }
 
 impl Cause {
@@ -99,6 +111,12 @@ impl Cause {
             Cause::OpenTransaction => "open_transaction",
             Cause::EarlierBacklog => "earlier_backlog",
             Cause::SubscriberDown => "subscriber_down",
+            Cause::PipelineFindings => "pipeline_findings",
+            Cause::PublisherFindings => "publisher_findings",
+            Cause::UnattributedFindings => "unattributed_findings",
+            Cause::PipelineLag => "pipeline_lag",
+            Cause::PublisherLag => "publisher_lag",
+            Cause::ConsumerRestart => "consumer_restart",
         }
     }
 }

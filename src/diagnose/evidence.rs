@@ -2,20 +2,24 @@
 
 use crate::model::units::Span;
 use crate::model::{
-    Behind, ConsumerId, Event, FeedbackReport, Latencies, Latency, Point, SlotReport,
-    SubscriptionReport, TransactionsReport, WaitReport,
+    Behind, ConsumerId, Event, FeedbackReport, FindingCounts, FindingKind, Latencies, Latency,
+    PipelineReport, Point, SlotReport, SubscriptionReport, TransactionsReport, WaitReport,
 };
 
 /// What a run knows of its subjects, and of its first reader.
 #[derive(Debug, Clone)]
 pub struct Evidence<'a> {
-    /// A judged slot goes before a subscription. All other measurements are the first reader's.
+    /// A pipeline or a judged slot goes before a subscription. All other measurements are the first
+    /// reader's.
     pub subjects: Vec<Subject<'a>>,
     /// These cover all loads, and leave the warm-up out.
     pub latencies: &'a Latencies,
     /// This is empty if walsoak wrote no load of its own.
     pub loads: Vec<LoadEvidence<'a>>,
     pub transactions: Option<&'a TransactionsReport>,
+    /// This is absent unless the reader verifies.
+    pub findings: Option<&'a FindingCounts>,
+    pub coverage: ReaderCoverage,
     pub timeline: &'a [Point],
     /// These may include the events of other consumers, which the rules ignore.
     pub events: &'a [Event],
@@ -37,6 +41,14 @@ pub struct Evidence<'a> {
     pub wal_writer_delay: Option<Span>,
 }
 
+/// How much of the load the first reader has seen, and so can vouch for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReaderCoverage {
+    Whole,
+    HasGap,
+    Unfinished,
+}
+
 /// What a run knows of a consumer that the user named.
 #[derive(Debug, Clone)]
 pub struct Subject<'a> {
@@ -54,6 +66,9 @@ pub struct Subject<'a> {
     pub subscription: Option<&'a SubscriptionReport>,
     /// This is absent in a file from before its processes were sampled.
     pub waits: Option<&'a WaitReport>,
+    /// Only a pipeline has these two.
+    pub pipeline: Option<&'a PipelineReport>,
+    pub findings: Option<&'a FindingCounts>,
 }
 
 impl Subject<'_> {
@@ -70,7 +85,18 @@ impl Subject<'_> {
             apply_errors: None,
             subscription: None,
             waits: None,
+            pipeline: None,
+            findings: None,
         }
+    }
+
+    /// Whether a pipeline has transactions that are missing or, before the end, overtaken.
+    pub fn lacks_transactions(&self) -> bool {
+        let (Some(report), Some(findings)) = (self.pipeline, self.findings) else {
+            return false;
+        };
+        let missing = findings.get(&FindingKind::Missing).copied().unwrap_or(0);
+        missing > 0 || report.overtaken_transactions > 0
     }
 }
 

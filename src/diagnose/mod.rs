@@ -7,6 +7,7 @@
 mod diagnosis;
 mod episode;
 mod evidence;
+mod pipeline;
 mod stretch;
 mod subject;
 #[cfg(test)]
@@ -17,17 +18,22 @@ mod whole_run;
 mod worst_lag;
 
 pub use diagnosis::{Cause, Diagnosis};
-pub use evidence::{CommitMode, Evidence, LoadEvidence, Subject};
+pub use evidence::{CommitMode, Evidence, LoadEvidence, ReaderCoverage, Subject};
+pub use pipeline::whose_lag;
 
 use stretch::Stretch;
 
-use crate::model::Stage;
+use crate::model::{ConsumerKind, Stage};
 
 /// Returns the diagnoses of the subjects, and then those of the reader. A healthy run has none.
 pub fn diagnose(evidence: &Evidence<'_>) -> Vec<Diagnosis> {
     let mut diagnoses = Vec::new();
     for subject in &evidence.subjects {
-        diagnoses.extend(subject::diagnose(evidence, subject));
+        if subject.id.kind == ConsumerKind::Pipeline {
+            diagnoses.extend(pipeline::diagnose(evidence, subject));
+        } else {
+            diagnoses.extend(subject::diagnose(evidence, subject));
+        }
     }
     diagnoses.extend(whole_run::stream_never_back(evidence));
     if evidence

@@ -16,13 +16,13 @@ use crate::model::{ConsumerKind, EventKind, Latency, Point, SlotState};
 const NOTABLE_FEEDBACK_SECONDS: f64 = 3.0;
 
 /// A figure of the subject that needs an explanation.
-struct ExceededLimit {
+pub struct ExceededLimit {
     name: &'static str,
     seconds: f64,
     /// A cause explains the figure if no more than this remains without it.
-    allowed_seconds: f64,
+    pub allowed_seconds: f64,
     /// This is the limit that it exceeds, if the user gave one.
-    flag: Option<&'static str>,
+    pub flag: Option<&'static str>,
 }
 
 /// Returns what the subject's episodes show and, where they show nothing, what its figures do.
@@ -74,7 +74,12 @@ pub fn diagnose(evidence: &Evidence<'_>, subject: &Subject<'_>) -> Vec<Diagnosis
     diagnoses
 }
 
-fn of_whole_run(subject: &Subject<'_>, cause: Cause, evidence: String, remedy: &str) -> Diagnosis {
+pub fn of_whole_run(
+    subject: &Subject<'_>,
+    cause: Cause,
+    evidence: String,
+    remedy: &str,
+) -> Diagnosis {
     Diagnosis {
         cause,
         consumer: subject.id.clone(),
@@ -91,7 +96,7 @@ fn worst_seconds(subject: &Subject<'_>) -> f64 {
 
 /// Returns the figures that exceed their limits. Without any, it returns the worst delay, if that
 /// is long enough to wonder about.
-fn excesses(evidence: &Evidence<'_>, subject: &Subject<'_>) -> Vec<ExceededLimit> {
+pub fn excesses(evidence: &Evidence<'_>, subject: &Subject<'_>) -> Vec<ExceededLimit> {
     let p99_lag = subject.lag.map(|lag| lag.quantile(0.99));
     let peak_behind = subject.peak_behind.map(|peak| peak.seconds);
     let lag_limit = evidence.max_p99_lag_seconds;
@@ -274,7 +279,7 @@ fn worst_stretch(evidence: &Evidence<'_>, subject: &Subject<'_>) -> Option<Range
 }
 
 /// Returns the reader's worst lag or `behind` in that time, unless it missed a part of it.
-fn readers_worst(evidence: &Evidence<'_>, during: &Range<f64>) -> Option<f64> {
+pub fn readers_worst(evidence: &Evidence<'_>, during: &Range<f64>) -> Option<f64> {
     // A restart of the publisher delays a subject until its next attempt to connect.
     for event in evidence.reader_events() {
         if event.kind == EventKind::StreamLost && during.contains(&event.at_seconds) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Cause, CommitMode, Diagnosis, Evidence, LoadEvidence, diagnose};
+use super::{Cause, CommitMode, Diagnosis, Evidence, LoadEvidence, ReaderCoverage, diagnose};
 use crate::model::units::Span;
 use crate::model::{
     Event, EventKind, FaultReport, Latencies, Latency, Notable, Point, Stage, TransactionsReport,
@@ -98,6 +98,8 @@ impl Measurements {
             latencies: &self.latencies,
             loads: Vec::new(),
             transactions: Some(&self.transactions),
+            findings: None,
+            coverage: ReaderCoverage::Whole,
             timeline: &self.timeline,
             events: &self.events,
             waited_share: Some(0.9),

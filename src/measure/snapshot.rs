@@ -230,17 +230,6 @@ impl Snapshot {
         sees_rows && self.plan().has_workload()
     }
 
-    /// Returns the transactions that any consumer has found fault with, if any verifies.
-    pub fn findings(&self) -> Option<u64> {
-        let mut total = None;
-        for consumer in &self.consumers {
-            if self.verifies(consumer) {
-                *total.get_or_insert(0) += consumer.delivery.total_findings().values().sum::<u64>();
-            }
-        }
-        total
-    }
-
     /// Returns the consumers whose samples stand for the stages of the run. Every stage has one
     /// source, so no commit counts twice.
     pub fn stage_sources(&self) -> impl Iterator<Item = &ConsumerSnapshot> {

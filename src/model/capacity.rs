@@ -58,6 +58,7 @@ pub struct CapacityStep {
     pub confirms: bool,
     pub p99_lag_seconds: Option<f64>,
     pub p99_subscriber_seconds: Option<f64>,
+    pub p99_pipeline_seconds: Option<f64>,
     /// This is the judged slot's.
     pub peak_behind_seconds: Option<f64>,
     /// This is absent if the step held.
@@ -74,6 +75,7 @@ pub enum Bottleneck {
     Network,
     Subscriber,
     Slot,
+    Pipeline,
     Walsoak,
 }
 serde_as_keyword!(Bottleneck);

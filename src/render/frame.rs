@@ -3,12 +3,13 @@
 use super::cells::behind;
 use super::labels::{Labels, rehearsal_work, work_after_load};
 use super::progress_lines::running_diff;
+use super::readers::{findings_of, findings_of_readers};
 use super::sections::{self, Breakdown};
 use super::series::{self, Series};
 use super::subject_facts::{other_slots_now, subject_label};
 use super::table::printable;
 use crate::measure::{ConsumerSnapshot, Snapshot};
-use crate::model::units::{grouped, seconds};
+use crate::model::units::{counted, grouped, seconds};
 use crate::model::{ConsumerKind, Point, ProcessKind};
 
 /// A terminal rewraps lines when it shrinks, which leaves scraps. These survive down to 80 columns.
@@ -35,6 +36,10 @@ const SLOT_CHARTS: [Series; 2] = [
 const SUBSCRIPTION_CHARTS: [Series; 2] = [
     series::SUBJECT_LAG.named("apply lag"),
     series::SUBJECT_BEHIND.named("apply behind"),
+];
+const PIPELINE_CHARTS: [Series; 2] = [
+    series::SUBJECT_LAG.named("output lag"),
+    series::SUBJECT_BEHIND.named("output behind"),
 ];
 const WORST_SLOT: &str = "worst slot";
 /// These follow the charts of a subject.
@@ -79,6 +84,7 @@ pub fn frame(run: &Snapshot, screen: Screen) -> Vec<String> {
     for consumer in run.consumers.iter().rev() {
         if consumer.id.is_subject() {
             lines.push(subject(consumer));
+            lines.extend(pipeline_details(run, consumer));
             lines.extend(subject_details(consumer));
         }
     }
@@ -226,6 +232,34 @@ fn subject_details(consumer: &ConsumerSnapshot) -> Vec<StyledLine> {
     lines
 }
 
+fn pipeline_details(run: &Snapshot, consumer: &ConsumerSnapshot) -> Vec<StyledLine> {
+    let Some(report) = &consumer.status.pipeline else {
+        return Vec::new();
+    };
+    let mut parts = StyledLine::new();
+    parts.extend(findings_of(run, consumer).map(findings));
+    let transactions = grouped(report.transactions);
+    let rows = counted(report.rows, "row");
+    parts.push((Plain, format!("{transactions} delivered ({rows})")));
+    for text in sections::irregularities(report) {
+        parts.push((Yellow, text));
+    }
+    let mut counts = with_commas(parts);
+    counts.insert(0, (Plain, "  ".into()));
+    let mut lines = vec![counts];
+    if let Some(text) = sections::passed_over(report) {
+        lines.push(vec![(Faint, format!("  passed over {text}"))]);
+    }
+    lines
+}
+
+fn findings(count: u64) -> (Style, String) {
+    match count {
+        0 => (Green, "no findings".into()),
+        _ => (Red, format!("{} FINDINGS", grouped(count))),
+    }
+}
+
 fn health(run: &Snapshot) -> StyledLine {
     let mut parts = vec![up_or_down("publisher", run.publisher_is_up)];
     let readers = run.plan().readers();
@@ -237,11 +271,7 @@ fn health(run: &Snapshot) -> StyledLine {
         (_, 0) => parts.push(up_or_down(&format!("{readers} streams"), true)),
         (_, down) => parts.push(up_or_down(&format!("{down} of {readers} streams"), false)),
     }
-    match run.findings() {
-        None => {}
-        Some(0) => parts.push((Green, "no findings".into())),
-        Some(count) => parts.push((Red, format!("{} FINDINGS", grouped(count)))),
-    }
+    parts.extend(findings_of_readers(run).map(findings));
     if let Some(received) = run.received() {
         parts.push((Plain, format!("{} received", grouped(received))));
     }
@@ -267,10 +297,11 @@ fn with_commas(parts: StyledLine) -> StyledLine {
 }
 
 fn series_of(run: &Snapshot) -> Vec<&'static Series> {
-    let of_subject = match run.subject() {
-        None => return CHARTS.iter().collect(),
-        Some(subject) if subject.id.kind == ConsumerKind::Slot => &SLOT_CHARTS,
-        Some(_) => &SUBSCRIPTION_CHARTS,
+    let of_subject = match run.subject().map(|subject| subject.id.kind) {
+        None | Some(ConsumerKind::Reader) => return CHARTS.iter().collect(),
+        Some(ConsumerKind::Slot) => &SLOT_CHARTS,
+        Some(ConsumerKind::Subscription) => &SUBSCRIPTION_CHARTS,
+        Some(ConsumerKind::Pipeline) => &PIPELINE_CHARTS,
     };
     let mut all: Vec<&Series> = of_subject.iter().chain(&LABELLED_CHARTS).collect();
     // With no other slot, the worst one would be the subject's again.

@@ -11,6 +11,8 @@ pub mod experiment;
 pub mod frame;
 pub mod html;
 mod labels;
+#[cfg(test)]
+mod pipeline_tests;
 pub mod progress_lines;
 mod rates;
 mod readers;

@@ -2,7 +2,8 @@
 
 use super::cells::behind;
 use super::labels::{Labels, rehearsal_work, work_after_load};
-use super::sections::{event_name, running_copy, troubles};
+use super::readers::{findings_of, findings_of_readers};
+use super::sections::{event_name, irregularities, running_copy, troubles};
 use super::series::{self, Series};
 use super::subject_facts::{other_slots_now, subject_label};
 use crate::measure::Snapshot;
@@ -64,6 +65,7 @@ pub struct ProgressLines {
     at_seconds: f64,
     written: u64,
     received: u64,
+    delivered: u64,
 }
 
 impl ProgressLines {
@@ -85,7 +87,7 @@ impl ProgressLines {
         if let Some((name, behind)) = worst_other_slot(run) {
             parts.push(format!("slot {name} behind {}", seconds(behind)));
         }
-        if let Some(findings) = run.findings() {
+        if let Some(findings) = findings_of_readers(run) {
             let name = Labels::of_snapshot(run).reader("findings");
             parts.push(format!("{name} {}", grouped(findings)));
         }
@@ -114,6 +116,12 @@ impl ProgressLines {
                 part += &format!(" (max lag {})", seconds(lag));
             }
             parts.push(part);
+            if let Some(findings) = findings_of(run, consumer) {
+                parts.push(format!("{name} findings {}", grouped(findings)));
+            }
+            if let Some(report) = &consumer.status.pipeline {
+                parts.extend(irregularities(report));
+            }
             if let Some(report) = subscription {
                 parts.extend(troubles(report));
                 parts.extend(running_copy(report));
@@ -128,6 +136,13 @@ impl ProgressLines {
         if let Some(written) = run.written() {
             parts.push(format!("written {}/s", rate(written, self.written)));
             self.written = written;
+        }
+        if let Some(pipeline) = run.consumer(ConsumerKind::Pipeline)
+            && let Some(report) = &pipeline.status.pipeline
+        {
+            let delivered = rate(report.transactions, self.delivered);
+            parts.push(format!("pipeline delivered {delivered}/s"));
+            self.delivered = report.transactions;
         }
         if let Some(received) = run.received() {
             let name = Labels::of_snapshot(run).reader("received");

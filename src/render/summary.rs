@@ -46,6 +46,7 @@ pub fn render(run: &RunFile) -> String {
             blocks.push(sections::largest_waits(report).text());
         }
     }
+    blocks.push(sections::restarts(run, LISTED_EVENTS).text());
     blocks.push(sections::overview(run).text());
     blocks.push(sections::consumers(run).text());
     blocks.push(sections::loads(run).text());

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::plan::{Plan, SlotPlan, Source};
+use crate::plan::{PipelineInput, Plan, SlotPlan, Source};
 
-/// The user's load command stays out, since it may hold a password.
+/// The commands of the user's load and pipeline stay out, since they may hold a password.
 pub fn config_of(plan: &Plan) -> Value {
     let source = match &plan.source {
         Source::Nothing => json!("nothing"),
@@ -40,6 +40,18 @@ pub fn config_of(plan: &Plan) -> Value {
     }
     if let Some(rehearsal) = &plan.rehearsal {
         config["rehearsal"] = json!(rehearsal);
+    }
+    if let Some(pipeline) = &plan.pipeline {
+        let input = match pipeline.input {
+            PipelineInput::Command(_) => "command",
+            PipelineInput::Stdin => "stdin",
+        };
+        config["pipeline"] = json!({
+            "input": input,
+            "format": pipeline.format,
+            "delivery": pipeline.delivery,
+            "timeout": pipeline.timeout,
+        });
     }
     if let Some(subscriber) = &plan.subscriber {
         let address = subscriber.publisher_address.as_ref();

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::format::{DiagnosisSection, RunFile, SessionSection};
 use crate::Timestamp;
-use crate::diagnose::{CommitMode, Evidence, LoadEvidence, Subject, diagnose};
-use crate::model::{ConsumerId, ConsumerKind, Stage};
+use crate::diagnose::{CommitMode, Evidence, LoadEvidence, ReaderCoverage, Subject, diagnose};
+use crate::model::{ConsumerId, ConsumerKind, FindingKind, Stage};
 
 /// The few keys of `config` that walsoak reads back.
 ///
@@ -111,6 +111,8 @@ pub fn evidence(run: &RunFile) -> Evidence<'_> {
         latencies: &run.total.seconds,
         loads,
         transactions: run.transactions.as_ref(),
+        findings: run.total.verify.as_ref(),
+        coverage: reader_coverage(run),
         timeline: &run.timeline,
         events: &run.events,
         waited_share: waited_share(run),
@@ -126,7 +128,31 @@ pub fn evidence(run: &RunFile) -> Evidence<'_> {
     }
 }
 
-/// Returns the consumers that the user named. A judged slot goes before a subscription.
+/// The reader has finished if it has received, or found missing, as many as were published.
+fn reader_coverage(run: &RunFile) -> ReaderCoverage {
+    if session(run).is_some_and(|session| session.counts.gaps > 0) {
+        return ReaderCoverage::HasGap;
+    }
+    let total = &run.total;
+    let (Some(load), Some(stream), Some(findings)) = (&total.load, &total.stream, &total.verify)
+    else {
+        return ReaderCoverage::Unfinished;
+    };
+    let count = |kind| findings.get(&kind).copied().unwrap_or(0);
+    let accounted_for = stream
+        .committed
+        .saturating_add(count(FindingKind::Missing))
+        .saturating_sub(count(FindingKind::Duplicate))
+        .saturating_sub(count(FindingKind::Phantom));
+    if run.complete && accounted_for >= load.published {
+        ReaderCoverage::Whole
+    } else {
+        ReaderCoverage::Unfinished
+    }
+}
+
+/// Returns the consumers that the user named. A pipeline or a judged slot goes before a
+/// subscription.
 pub fn subjects(run: &RunFile) -> Vec<Subject<'_>> {
     if run.consumers.is_empty() {
         return subjects_of_first_release(run);
@@ -152,6 +178,8 @@ pub fn subjects(run: &RunFile) -> Vec<Subject<'_>> {
             apply_errors: subscriber.and_then(|subscriber| subscriber.apply_errors),
             subscription: subscriber.and_then(|subscriber| subscriber.subscription.as_ref()),
             waits: consumer.waits.as_ref(),
+            pipeline: consumer.pipeline.as_ref(),
+            findings: consumer.verify.as_ref(),
         });
     }
     subjects

@@ -81,6 +81,12 @@ impl RunFile {
 }
 
 fn scope(plan: &Plan) -> String {
+    if plan.pipeline.is_some() {
+        return match plan.subscriber {
+            Some(_) => "publisher, subscriber and pipeline".into(),
+            None => "publisher and pipeline".into(),
+        };
+    }
     match (&plan.limits.judge_slot, &plan.subscriber) {
         (Some(slot), _) => format!("judged by slot {slot}"),
         (None, Some(_)) => "publisher and subscriber".into(),

@@ -31,6 +31,7 @@ pub fn judge(run: &Snapshot, limits: &Limits, rate: f64, cores: f64) -> Capacity
         .iter()
         .filter(|consumer| consumer.id.kind == ConsumerKind::Reader);
     let subscription = run.consumer(ConsumerKind::Subscription);
+    let pipeline = run.consumer(ConsumerKind::Pipeline);
     CapacityStep {
         rate,
         achieved_rate: run.loads.first().and_then(|load| load.rates.achieved),
@@ -41,13 +42,14 @@ pub fn judge(run: &Snapshot, limits: &Limits, rate: f64, cores: f64) -> Capacity
             .filter_map(|reader| worst_p99(reader, Stage::Lag))
             .reduce(f64::max),
         p99_subscriber_seconds: subscription.and_then(|found| worst_p99(found, Stage::Subscriber)),
+        p99_pipeline_seconds: pipeline.and_then(|found| worst_p99(found, Stage::Lag)),
         peak_behind_seconds: run.consumer(ConsumerKind::Slot).and_then(peak_behind),
         gave_out: failure.as_ref().map(|failure| failure.gave_out),
         why: failure.map(|failure| failure.why),
     }
 }
 
-/// A subscription or a judged slot sets the answer. Without one, the readers do.
+/// The subject sets the answer. Without one, the readers do.
 fn consumer_failure(run: &Snapshot, limits: &Limits) -> Option<StepFailure> {
     if run
         .consumers
@@ -68,6 +70,7 @@ fn consumer_failure(run: &Snapshot, limits: &Limits) -> Option<StepFailure> {
         // Where an idle reader is kept waiting too, the subject is not the one to blame.
         Some(failure) if failure.gave_out != Bottleneck::Walsoak => failure.gave_out,
         _ if subject.id.kind == ConsumerKind::Slot => Bottleneck::Slot,
+        _ if subject.id.kind == ConsumerKind::Pipeline => Bottleneck::Pipeline,
         _ => Bottleneck::Subscriber,
     };
     Some(StepFailure { gave_out, why })

@@ -95,6 +95,20 @@ fn a_subscriber_sets_the_answer_and_is_blamed_unless_an_idle_reader_is_late_too(
 }
 
 #[test]
+fn a_pipeline_holds_by_its_own_lag_and_backlog() {
+    let mut step = Step::new(&[ConsumerId::pipeline()]);
+    assert_eq!(step.judge().gave_out, None);
+    step.run.add_sample(1, 0, Stage::Lag, 2000);
+    step.assert_gives_out(Bottleneck::Pipeline, "p99 lag in the pipeline is above 1 s");
+    assert_eq!(step.judge().p99_pipeline_seconds, Some(2.0));
+    assert_eq!(step.judge().p99_lag_seconds, Some(0.005));
+    step.set_behind(1, |at| at);
+    step.assert_gives_out(Bottleneck::Pipeline, "the backlog grows");
+    step.set_behind(0, |at| at);
+    step.assert_gives_out(Bottleneck::Walsender, "the backlog grows");
+}
+
+#[test]
 fn a_slots_growth_is_judged_beyond_the_sawtooth_of_its_feedback() {
     let mut step = Step::new(&[ConsumerId::slot("theirs")]);
     step.set_behind(1, |at| if at == 0.0 { 0.0 } else { 0.6 + at % 1.0 });

@@ -1,6 +1,6 @@
 //! What a verdict does not cover.
 
-use crate::measure::Snapshot;
+use crate::measure::{ConsumerSnapshot, Snapshot};
 use crate::model::{ConsumerKind, RehearsalReport};
 
 fn of_rehearsal(run: &Snapshot, rehearsal: &RehearsalReport) -> Vec<String> {
@@ -21,6 +21,36 @@ fn of_rehearsal(run: &Snapshot, rehearsal: &RehearsalReport) -> Vec<String> {
     entries
 }
 
+fn of_pipeline(run: &Snapshot, pipeline: &ConsumerSnapshot) -> Vec<String> {
+    let Some(report) = &pipeline.status.pipeline else {
+        return Vec::new();
+    };
+    let mut entries = Vec::new();
+    // Both are 0 once the pipeline has been drained, when what it still owes becomes `missing`.
+    let behind_seconds = pipeline.status.behind.unwrap_or_default().seconds;
+    if behind_seconds > 0.0 || report.overtaken_transactions > 0 {
+        entries.push(
+            "missing transactions in the pipeline: some had yet to come, and it was not read to \
+             its end"
+                .into(),
+        );
+    }
+    entries.push(
+        "the order of different keys in the pipeline: partitions keep only that of each key".into(),
+    );
+    entries.push("TRUNCATE in the pipeline: it may pass one on or skip it".into());
+    if report.omits_deletes {
+        entries.push("deletes in the pipeline: its flattened events leave them out".into());
+    }
+    entries.push("what a sink does with the pipeline's events".into());
+    if let Some(slot) = &run.plan().limits.judge_slot {
+        entries.push(format!(
+            "the confirmations of slot {slot}: the limits on lag hold for the pipeline's output"
+        ));
+    }
+    entries
+}
+
 /// Returns one entry for each thing that a reader of "pass" might take for granted.
 pub fn not_checked(run: &Snapshot) -> Vec<String> {
     if let Some(rehearsal) = &run.rehearsal {
@@ -35,6 +65,9 @@ pub fn not_checked(run: &Snapshot) -> Vec<String> {
         } else {
             entries.push("nothing was judged: no limit was given, and no row was verified".into());
         }
+    }
+    if let Some(pipeline) = run.consumer(ConsumerKind::Pipeline) {
+        entries.extend(of_pipeline(run, pipeline));
     }
     if let Some(slot) = run.consumer(ConsumerKind::Slot) {
         entries.push(format!(
@@ -56,7 +89,13 @@ pub fn not_checked(run: &Snapshot) -> Vec<String> {
         }
     }
     if run.subject().is_none() {
-        entries.push("your own consumer: name one with --judge-slot or --subscriber".into());
+        // A pipeline can be checked only against our own workload.
+        let flags = if verifies {
+            "--consumer, --judge-slot or --subscriber"
+        } else {
+            "--judge-slot or --subscriber"
+        };
+        entries.push(format!("your own consumer: name one with {flags}"));
     }
     if run.received() == Some(0) {
         entries.push("the stream: no committed transaction arrived".into());

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use strum::VariantArray;
 
-use crate::model::units::{figure, seconds};
-use crate::model::{Latencies, ProcessKind, Stage, WaitReport};
+use crate::model::units::{figure, grouped, seconds};
+use crate::model::{Latencies, PipelineReport, ProcessKind, Stage, WaitReport};
 use crate::render::cells::{behind, fractional_size, or_dash, percent};
 use crate::render::labels::Labels;
 use crate::render::rates::received_per_second;
 use crate::render::readers::{has_several_readers, readers};
-use crate::render::sections::{Breakdown, growth_text, tables_ready};
+use crate::render::sections::{Breakdown, growth_text, slowest_recovery, tables_ready};
 use crate::render::subject_facts::{subject_label, subscription, waits};
 use crate::runfile::RunFile;
 use crate::runfile::evidence::{subjects, waited_share};
@@ -29,6 +29,7 @@ pub fn rows(runs: &[&RunFile]) -> Vec<Vec<String>> {
     results.add_text("verdict", |run| Some(run.verdict.to_string()));
     results.add_numbers("capacity/s", figure, |run| run.capacity.as_ref()?.rate);
     results.add_subject();
+    results.add_pipeline();
     results.add_subscription();
     results.add_rates();
     results.add_reader();
@@ -56,6 +57,25 @@ impl ResultRows<'_> {
         }
         self.add_text("subject peak behind", |run| {
             subjects(run).first()?.peak_behind.map(behind)
+        });
+    }
+
+    fn add_pipeline(&mut self) {
+        self.add_text("pipeline findings", pipeline_findings);
+        self.add_pipeline_count("transactions", |report| report.transactions);
+        self.add_pipeline_count("rows", |report| report.rows);
+        self.add_pipeline_count("repeated transactions", |report| {
+            report.repeated_transactions
+        });
+        self.add_pipeline_count("repeated rows", |report| report.repeated_rows);
+        self.add_pipeline_count("overtaken", |report| report.overtaken_transactions);
+        self.add_pipeline_count("passed over", |report| report.passed_over.values().sum());
+        self.add_text("pipeline's slowest recovery", slowest_recovery);
+    }
+
+    fn add_pipeline_count(&mut self, name: &str, count_of: fn(&PipelineReport) -> u64) {
+        self.add_text(&format!("pipeline {name}"), |run| {
+            Some(grouped(count_of(subjects(run).first()?.pipeline?)))
         });
     }
 
@@ -197,6 +217,20 @@ impl ResultRows<'_> {
         }
         self.rows.push(row);
     }
+}
+
+/// Names only the kinds that were found.
+fn pipeline_findings(run: &RunFile) -> Option<String> {
+    let mut parts = Vec::new();
+    for (kind, &count) in subjects(run).first()?.findings? {
+        if count > 0 {
+            parts.push(format!("{} {kind}", grouped(count)));
+        }
+    }
+    if parts.is_empty() {
+        return Some("0".into());
+    }
+    Some(parts.join(", "))
 }
 
 fn subject_waits(run: &RunFile) -> Option<&WaitReport> {

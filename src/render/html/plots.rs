@@ -170,6 +170,13 @@ pub fn capacity(capacity: &CapacityReport, limit_seconds: Option<f64>, labels: L
         rate_line("subscriber p99", &steps, |step| step.p99_subscriber_seconds),
         rate_line("slot behind", &steps, |step| step.peak_behind_seconds),
     ];
+    // A line's place picks its colour, so this one takes no place in other searches.
+    if steps.iter().any(|step| step.p99_pipeline_seconds.is_some()) {
+        lines.truncate(1);
+        lines.push(rate_line("pipeline p99", &steps, |step| {
+            step.p99_pipeline_seconds
+        }));
+    }
     if labels.has_subject {
         lines.rotate_left(1);
     }

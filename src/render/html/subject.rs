@@ -45,6 +45,12 @@ fn figures(subject: &Subject<'_>) -> Vec<(&'static str, String)> {
     ] {
         figures.push((name, reading.map_or("unknown".into(), behind)));
     }
+    if let Some(findings) = subject.findings {
+        figures.push(("findings", grouped(findings.values().sum())));
+    }
+    if let Some(report) = subject.pipeline {
+        figures.push(("repeated rows", grouped(report.repeated_rows)));
+    }
     figures
 }
 
@@ -61,6 +67,7 @@ pub fn details(run: &RunFile, charts: &TimeCharts) -> Markup {
                 (card(&format!("Where the time of {} went", name(run, &subject)), waits(report)))
             }
         }
+        (card("", sections::restarts(run, usize::MAX)))
         @if let Some(report) = subscription(run) {
             (card("", subscribed_tables(report)))
         }
@@ -78,7 +85,9 @@ fn name(run: &RunFile, subject: &Subject<'_>) -> String {
 fn over_time(run: &RunFile, subject: &Subject<'_>, charts: &TimeCharts) -> Markup {
     let title = format!("Lag of {} over time", name(run, subject));
     let mut note = String::from("Each point is the worst of its stretch.");
-    if subject.lag.is_some() {
+    if subject.pipeline.is_some() {
+        note += " Lag has no sample while nothing comes out, and behind then keeps climbing.";
+    } else if subject.lag.is_some() {
         note +=
             " Lag has no sample while its position stands still, and behind then keeps climbing.";
     }

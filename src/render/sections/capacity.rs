@@ -22,6 +22,7 @@ pub fn capacity_answer(capacity: &CapacityReport) -> String {
         Some(Bottleneck::Network) => "The network gave out first",
         Some(Bottleneck::Subscriber) => "The subscriber gave out first",
         Some(Bottleneck::Slot) => "The judged slot's consumer gave out first",
+        Some(Bottleneck::Pipeline) => "The pipeline gave out first",
         Some(Bottleneck::Walsoak) => "walsoak gave out first, so the publisher can do more",
     };
     let Some(rate) = capacity.rate else {
@@ -67,7 +68,7 @@ pub fn steps_by_rate(capacity: &CapacityReport) -> Vec<&CapacityStep> {
     steps
 }
 
-/// Lists each rate with its lag. One column is for the judged slot or the subscriber, if any.
+/// Lists each rate with its lag. One column is for the subject, if there is one.
 pub fn capacity_steps(capacity: &CapacityReport) -> TextTable {
     let steps = steps_by_rate(capacity);
     let consumer_title = consumer_title(&steps);
@@ -88,7 +89,10 @@ pub fn capacity_steps(capacity: &CapacityReport) -> TextTable {
     ];
     let mut table = TextTable::new("rrrrrl", header, []);
     for step in steps {
-        let consumer_seconds = step.peak_behind_seconds.or(step.p99_subscriber_seconds);
+        let consumer_seconds = step
+            .peak_behind_seconds
+            .or(step.p99_subscriber_seconds)
+            .or(step.p99_pipeline_seconds);
         table.push(row![
             figure(step.rate),
             step.commits_per_second
@@ -117,6 +121,9 @@ fn consumer_title(steps: &[&CapacityStep]) -> &'static str {
         }
         if step.p99_subscriber_seconds.is_some() {
             return "subscriber p99";
+        }
+        if step.p99_pipeline_seconds.is_some() {
+            return "pipeline p99";
         }
     }
     ""

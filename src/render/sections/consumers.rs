@@ -33,7 +33,10 @@ pub fn consumers(run: &RunFile) -> TextTable {
     subjects_first.sort_by_key(|consumer| !consumer.subject);
     for consumer in subjects_first {
         let judged = if consumer.judged { "yes" } else { "no" };
-        let stream = consumer.stream.as_ref();
+        let received = match &consumer.pipeline {
+            Some(report) => Some(report.transactions),
+            None => consumer.stream.as_ref().map(|stream| stream.committed),
+        };
         let lag = consumer.lag.as_ref().filter(|lag| lag.count() > 0);
         let findings = consumer.verify.as_ref();
         let slot = consumer.slot.as_ref();
@@ -41,7 +44,7 @@ pub fn consumers(run: &RunFile) -> TextTable {
             consumer.name,
             consumer.kind,
             judged,
-            or_dash(stream, |stream| grouped(stream.committed)),
+            or_dash(received, grouped),
             quantile_or_dash(lag, 0.5),
             quantile_or_dash(lag, 0.99),
             quantile_or_dash(lag, 1.0),

@@ -1,5 +1,6 @@
 //! These tables list the events of a run, and the injected faults among them.
 
+use super::pipeline::is_restart;
 use crate::model::units::{figure, seconds};
 use crate::model::{Event, EventKind};
 use crate::render::cells::or_dash;
@@ -40,34 +41,50 @@ fn event_table<'a>(events: impl Iterator<Item = &'a Event>) -> TextTable {
     table
 }
 
-/// Lists the first `max_rows` faults, with how the reader recovered from each.
+/// Lists the first `max_rows` faults that hit the reader, with how it recovered from each.
 pub fn faults(run: &RunFile, max_rows: usize) -> TextTable {
-    let header = row![
-        "fault",
-        "at",
-        "lasted",
-        Labels::of(run).reader("peak lag"),
-        "caught up in",
-        "drain rows/s"
-    ];
-    let mut table = TextTable::new("lrrrrr", header, []);
+    let mut table = fault_table(&Labels::of(run).reader("peak lag"), "caught up in");
     for event in &run.events {
-        let Some(fault) = &event.fault else {
-            continue;
-        };
-        let caught_up = match fault.catch_up_seconds {
-            Some(catch_up_seconds) => seconds(catch_up_seconds),
-            None => "never".into(),
-        };
-        table.push(row![
-            event_name(event),
-            seconds(event.at_seconds),
-            seconds(fault.seconds),
-            or_dash(fault.peak_lag_seconds, seconds),
-            caught_up,
-            or_dash(fault.drain_rows_per_second, figure),
-        ]);
+        if !is_restart(event) {
+            add_fault(&mut table, event_name(event), event);
+        }
     }
     table.rows.truncate(max_rows);
     table
+}
+
+/// Lists the first `max_rows` restarts of the pipeline, whose figures are its own.
+pub fn restarts(run: &RunFile, max_rows: usize) -> TextTable {
+    let mut table = fault_table("pipeline peak lag", "recovered in");
+    for event in &run.events {
+        if is_restart(event) {
+            add_fault(&mut table, event.kind.to_string(), event);
+        }
+    }
+    table.rows.truncate(max_rows);
+    table
+}
+
+fn fault_table(peak_lag: &str, caught_up: &str) -> TextTable {
+    let header = row!["fault", "at", "lasted", peak_lag, caught_up, "drain rows/s"];
+    TextTable::new("lrrrrr", header, [])
+}
+
+/// An event that is not a fault gets no row.
+fn add_fault(table: &mut TextTable, name: String, event: &Event) {
+    let Some(fault) = &event.fault else {
+        return;
+    };
+    let caught_up = match fault.catch_up_seconds {
+        Some(catch_up_seconds) => seconds(catch_up_seconds),
+        None => "never".into(),
+    };
+    table.push(row![
+        name,
+        seconds(event.at_seconds),
+        seconds(fault.seconds),
+        or_dash(fault.peak_lag_seconds, seconds),
+        caught_up,
+        or_dash(fault.drain_rows_per_second, figure),
+    ]);
 }

@@ -143,7 +143,7 @@ fn stream_options(session: &SessionSection) -> String {
     text
 }
 
-fn verified(findings: &FindingCounts) -> String {
+pub(super) fn verified(findings: &FindingCounts) -> String {
     let mut parts = Vec::new();
     for (kind, count) in findings {
         parts.push(format!("{} {kind}", grouped(*count)));

@@ -1,13 +1,15 @@
 //! These lines say how a consumer that the user named has done. Every view puts them first.
 
+use super::pipeline;
 use super::subscription::{add_state, has_errors_row};
-use crate::diagnose::Subject;
+use crate::diagnose::{Subject, whose_lag};
 use crate::model::units::{counted, grouped, seconds};
-use crate::model::{ConsumerId, ConsumerKind, FeedbackReport, Latency, Phase, SlotReport};
+use crate::model::{Behind, ConsumerId, ConsumerKind, FeedbackReport, Latency, Phase, SlotReport};
 use crate::render::cells::{behind, behind_with_bytes, size};
 use crate::render::labels::consumer_label;
 use crate::render::subject_facts::{is_of_subject, subject_label, waits};
 use crate::render::table::{TextTable, row};
+use crate::runfile::evidence::evidence;
 use crate::runfile::{RunFile, SubscriberSection};
 
 /// A shorter wait for a subject after the load is not worth a line.
@@ -19,6 +21,7 @@ pub fn subject_table(run: &RunFile, subject: &Subject<'_>) -> TextTable {
         Some(subscriber) if subject.id.kind == ConsumerKind::Subscription => {
             add_subscription(&mut table, subject, subscriber);
         }
+        _ if subject.id.kind == ConsumerKind::Pipeline => add_pipeline(&mut table, run, subject),
         _ => add_slot(&mut table, subject),
     }
     if let Some(slot) = subject.slot
@@ -44,7 +47,7 @@ pub fn subject_table(run: &RunFile, subject: &Subject<'_>) -> TextTable {
 /// A subject's slot is not among the other slots, so this has what their table would say of it.
 fn own_slot(slot: &SlotReport, id: &ConsumerId) -> String {
     let mut text = format!("retained at most {} of WAL", size(slot.peak_retained_bytes));
-    if id.kind == ConsumerKind::Subscription {
+    if id.kind != ConsumerKind::Slot {
         text = format!("{} is {}, and {text}", slot.name, slot.state);
     }
     for (bytes, verb) in [
@@ -76,17 +79,40 @@ fn add_slot(table: &mut TextTable, subject: &Subject<'_>) {
     if let Some(lag) = subject.lag {
         table.push(row!["confirmed after", percentiles(lag)]);
     }
-    let mut peak = match subject.peak_behind {
-        Some(peak) => behind_with_bytes(peak),
-        None => "unknown".into(),
-    };
-    if let Some(last) = subject.behind {
-        peak += &format!("; {} at the end", behind(last));
-    }
-    table.push(row!["peak behind", peak]);
+    table.push(row!["peak behind", peak_behind(subject, behind_with_bytes)]);
     if let Some(report) = subject.feedback {
         table.push(row!["feedback", feedback(report)]);
     }
+}
+
+fn add_pipeline(table: &mut TextTable, run: &RunFile, subject: &Subject<'_>) {
+    let about = match subject.pipeline {
+        Some(report) => pipeline::about(report),
+        None => "nothing has come out of it".into(),
+    };
+    table.push(row![consumer_label(&subject.id), about]);
+    if let Some(lag) = subject.lag {
+        table.push(row!["came out after", percentiles(lag)]);
+    }
+    if let Some(text) = whose_lag(&evidence(run), subject) {
+        table.push(row!["whose lag", text]);
+    }
+    let mut peak = peak_behind(subject, behind);
+    if subject.lacks_transactions() {
+        peak += ". That includes the wait for transactions that never came";
+    }
+    table.push(row!["peak behind", peak]);
+    if let Some(report) = subject.pipeline {
+        pipeline::add_delivery(table, subject, report);
+    }
+}
+
+fn peak_behind(subject: &Subject<'_>, show: fn(Behind) -> String) -> String {
+    let mut text = subject.peak_behind.map_or("unknown".into(), show);
+    if let Some(last) = subject.behind {
+        text += &format!("; {} at the end", behind(last));
+    }
+    text
 }
 
 fn add_subscription(table: &mut TextTable, subject: &Subject<'_>, subscriber: &SubscriberSection) {
