@@ -190,3 +190,51 @@ tests:
           - exp_labels: { severity: warning, instance: forgotten, state: absent }
             exp_annotations:
               summary: The subscription lacks 3 of the published tables. ALTER SUBSCRIPTION ... REFRESH PUBLICATION adds them.
+
+  - name: a pipeline's findings are its own, and a loss fires before the run has ended
+    interval: 1m
+    input_series:
+      - { series: 'walsoak_consumer_findings_total{consumer="pipeline",kind="pipeline",finding="corrupt"}', values: 0 2+0x3 }
+      - { series: 'walsoak_consumer_findings_total{consumer="pipeline",kind="pipeline",finding="missing"}', values: 0+0x4 }
+      - { series: 'walsoak_pipeline_overtaken_transactions{instance="lost"}', values: 0 0 3 3 3 }
+      - { series: 'walsoak_pipeline_overtaken_transactions{instance="late"}', values: 0 9 0 9 9 }
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: WalsoakFindings
+        exp_alerts:
+          - exp_labels: { severity: critical, consumer: pipeline, kind: corrupt, finding: corrupt }
+            exp_annotations: { summary: The pipeline has 2 corrupt transaction(s). The run file has examples. }
+      - eval_time: 4m
+        alertname: WalsoakPipelineOvertaken
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: lost }
+            exp_annotations:
+              summary: >-
+                3 transaction(s) have not come out of the pipeline, although much later ones have.
+                They are lost, or a partition trails.
+
+  - name: a pipeline that stalls or stays slow fires, and one that restarts does not
+    interval: 1m
+    input_series:
+      - { series: 'walsoak_consumer_behind_seconds{instance="stall",kind="pipeline"}', values: 0+60x8 }
+      - { series: 'walsoak_consumer_behind_seconds{instance="stall",kind="reader"}', values: 0+60x8 }
+      - { series: 'walsoak_consumer_behind_seconds{instance="restart",kind="pipeline"}', values: 0+0x6 40 100 }
+      - { series: 'walsoak_consumer_lag_seconds_bucket{instance="slow",kind="pipeline",le="5"}', values: 0+0x8 }
+      - { series: 'walsoak_consumer_lag_seconds_bucket{instance="slow",kind="pipeline",le="10"}', values: 0+6x8 }
+      - { series: 'walsoak_consumer_lag_seconds_bucket{instance="slow",kind="pipeline",le="+Inf"}', values: 0+6x8 }
+      - { series: 'walsoak_consumer_lag_seconds_bucket{instance="slow",kind="reader",le="10"}', values: 0+6x8 }
+      - { series: 'walsoak_consumer_lag_seconds_bucket{instance="slow",kind="reader",le="+Inf"}', values: 0+6x8 }
+      - { series: 'walsoak_consumer_lag_seconds_bucket{instance="restart",kind="pipeline",le="5"}', values: 0+6x6 36 36 }
+      - { series: 'walsoak_consumer_lag_seconds_bucket{instance="restart",kind="pipeline",le="10"}', values: 0+6x8 }
+      - { series: 'walsoak_consumer_lag_seconds_bucket{instance="restart",kind="pipeline",le="+Inf"}', values: 0+6x8 }
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: WalsoakPipelineBehind
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: stall, kind: pipeline }
+            exp_annotations: { summary: The pipeline is 8m 0s behind the publisher. }
+      - eval_time: 8m
+        alertname: WalsoakPipelineLagHigh
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: slow, kind: pipeline }
+            exp_annotations: { summary: The p99 lag of the pipeline is about 9.95s. }

@@ -7,8 +7,8 @@ groups:
         labels: { severity: critical, kind: "{{ $labels.finding }}" }
         annotations:
           summary: >-
-            {{ $labels.consumer }} found {{ $value }} {{ $labels.finding }} transaction(s).
-            The run file has examples.
+            {{ if eq $labels.kind "pipeline" }}The pipeline has{{ else }}{{ $labels.consumer }} found{{ end }}
+            {{ $value }} {{ $labels.finding }} transaction(s). The run file has examples.
       - alert: WalsoakGap
         expr: walsoak_events_total{kind="gap"} > 0
         labels: { severity: warning }
@@ -60,6 +60,27 @@ groups:
           summary: >-
             The slot of {{ $labels.consumer }} retains {{ $value | humanizePercentage }} of --max-retained-wal,
             which stops the run.
+      # A transaction is missing only once the run has ended. Until then, this is the sign of a loss.
+      - alert: WalsoakPipelineOvertaken
+        expr: walsoak_pipeline_overtaken_transactions > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: >-
+            {{ $value }} transaction(s) have not come out of the pipeline, although much later ones have.
+            They are lost, or a partition trails.
+      - alert: WalsoakPipelineBehind
+        expr: walsoak_consumer_behind_seconds{kind="pipeline"} > 30
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: The pipeline is {{ $value | humanizeDuration }} behind the publisher.
+      - alert: WalsoakPipelineLagHigh
+        expr: histogram_quantile(0.99, rate(walsoak_consumer_lag_seconds_bucket{kind="pipeline"}[2m])) > 5
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The p99 lag of the pipeline is about {{ $value | humanizeDuration }}.
       - alert: WalsoakSubscriberDown
         expr: walsoak_subscriber_up == 0
         for: 1m

@@ -54,15 +54,15 @@ metrics! {
     CONSUMER_SUBJECT: Gauge "walsoak_consumer_subject" [consumer, kind]
         "1 for a consumer that the user named, and 0 for a reader of walsoak's own.";
     CONSUMER_UP: Gauge "walsoak_consumer_up" [consumer, kind]
-        "1 while a consumer is connected to the publisher.";
+        "1 while a consumer is connected to the publisher, or a pipeline runs.";
     CONSUMER_RETAINED: Gauge "walsoak_consumer_retained_bytes" [consumer, kind]
         "WAL that a consumer's slot retains.";
     CONSUMER_SPILL_BYTES: Counter "walsoak_consumer_spill_bytes_total" [consumer, kind]
         "Decoded changes that a consumer's walsender spilled to disk.";
     CONSUMER_TRANSACTIONS: Counter "walsoak_consumer_transactions_total" [consumer, kind]
-        "Committed transactions that a reader has received.";
+        "Committed transactions that a reader has received, or that have come out of a pipeline.";
     CONSUMER_FINDINGS: Counter "walsoak_consumer_findings_total" [consumer, kind, finding]
-        "Transactions that did not reach a reader as they were written.";
+        "Transactions that did not reach a reader, or come out of a pipeline, as they were written.";
     CONSUMER_WAIT: Seconds "walsoak_consumer_wait_seconds_total" [consumer, process, wait]
         "Time that a subject's walsender and workers spent in each wait, as sampling found it.";
     CONSUMER_APPLY: Seconds "walsoak_consumer_apply_seconds_total" [consumer, table]
@@ -83,6 +83,22 @@ metrics! {
         "What a subscription's initial copy was seen to copy during the run.";
     COPY_LEFT: Gauge "walsoak_consumer_copy_left_seconds" [consumer]
         "An estimate of the time that an initial copy still needs. Absent while unknown.";
+    PIPELINE_LINES: Counter "walsoak_pipeline_lines_total" []
+        "Lines that a pipeline has printed.";
+    PIPELINE_CRLF_LINES: Counter "walsoak_pipeline_crlf_lines_total" []
+        "Lines of a pipeline that ended in CRLF.";
+    PIPELINE_BYTES: Counter "walsoak_pipeline_bytes_total" []
+        "Bytes that a pipeline has printed.";
+    PIPELINE_ROWS: Counter "walsoak_pipeline_rows_total" []
+        "Rows of the load that have come out of a pipeline, each counted once.";
+    PIPELINE_REPEATED_ROWS: Counter "walsoak_pipeline_repeated_rows_total" []
+        "Rows that came out of a pipeline again, counted each time.";
+    PIPELINE_REPEATED: Counter "walsoak_pipeline_repeated_transactions_total" []
+        "Transactions of which a row came out of a pipeline more than once.";
+    PIPELINE_OVERTAKEN: Gauge "walsoak_pipeline_overtaken_transactions" []
+        "Transactions that have yet to come out of a pipeline, although much later ones have.";
+    PIPELINE_PASSED_OVER: Counter "walsoak_pipeline_passed_over_total" [kind]
+        "What a pipeline has printed beside the rows of the load.";
     REHEARSAL_PHASE: Gauge "walsoak_rehearsal_phase" [phase]
         "1 for the phase that a rehearsal is in.";
     REHEARSAL_COPY: Gauge "walsoak_rehearsal_copy_seconds" []

@@ -3,6 +3,7 @@
 mod catalogue;
 mod endpoint;
 mod histograms;
+mod pipeline;
 mod registry;
 mod rehearsal;
 mod subjects;

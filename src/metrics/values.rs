@@ -9,8 +9,8 @@ use std::sync::Arc;
 use strum::VariantArray;
 
 use super::catalogue::{self as metric, Metric};
-use super::load_labels;
 use super::registry::Registry;
+use super::{load_labels, pipeline};
 use crate::measure::{ConsumerSnapshot, LoadSnapshot, OTHER_TABLES, Snapshot};
 use crate::model::{
     ConsumerKind, EventKind, FindingKind, RowCounts, SlotReport, SlotState, StreamCounts,
@@ -98,6 +98,10 @@ fn publish_consumer(registry: &mut Registry, run: &Snapshot, consumer: &Consumer
     if consumer.id.kind == ConsumerKind::Reader {
         let committed = consumer.delivery.total_counts().committed();
         registry.count(metric::CONSUMER_TRANSACTIONS, labels, committed);
+    }
+    if let Some(report) = &status.pipeline {
+        registry.count(metric::CONSUMER_TRANSACTIONS, labels, report.transactions);
+        pipeline::publish(registry, report);
     }
     if !run.verifies(consumer) {
         return;
@@ -236,5 +240,57 @@ pub fn publish_tables(registry: &mut Registry, run: &Snapshot, labelled: &mut BT
     }
     if let Some(counts) = others {
         publish_rows(registry, metric::TABLE_ROWS, OTHER_TABLES, counts);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use metrics_exporter_prometheus::PrometheusBuilder;
+
+    use super::*;
+    use crate::metrics::registry::render;
+    use crate::model::{ConsumerId, PassedOver, PipelineReport};
+
+    #[test]
+    fn a_pipeline_has_its_own_counts_and_leaves_the_readers_findings_alone() {
+        let recorder = PrometheusBuilder::new().build_recorder();
+        let handle = recorder.handle();
+        let mut registry = Registry::new(recorder);
+        let consumers = [ConsumerId::reader(0), ConsumerId::pipeline()];
+        let mut run = Snapshot::for_test("[[load]]\nname = 'l'\nrate = 10", &consumers);
+        let pipeline = &mut run.consumers[1];
+        let of_load = pipeline.delivery.of_load_mut(Some(0));
+        of_load.findings.insert(FindingKind::Corrupt, 9);
+        pipeline.status.pipeline = Some(PipelineReport {
+            lines: 1,
+            crlf_lines: 2,
+            bytes: 3,
+            transactions: 4,
+            rows: 5,
+            repeated_transactions: 6,
+            repeated_rows: 7,
+            overtaken_transactions: 8,
+            passed_over: BTreeMap::from([(PassedOver::Tombstone, 10)]),
+            ..PipelineReport::default()
+        });
+        publish(&mut registry, &run);
+
+        let text = render(&handle);
+        for line in [
+            "pipeline_lines_total 1",
+            "pipeline_crlf_lines_total 2",
+            "pipeline_bytes_total 3",
+            r#"consumer_transactions_total{consumer="pipeline",kind="pipeline"} 4"#,
+            "pipeline_rows_total 5",
+            "pipeline_repeated_transactions_total 6",
+            "pipeline_repeated_rows_total 7",
+            "pipeline_overtaken_transactions 8",
+            r#"consumer_findings_total{consumer="pipeline",kind="pipeline",finding="corrupt"} 9"#,
+            r#"verify_findings_total{kind="corrupt"} 0"#,
+            r#"pipeline_passed_over_total{kind="tombstone"} 10"#,
+            r#"pipeline_passed_over_total{kind="log_line"} 0"#,
+        ] {
+            assert!(text.contains(&format!("\nwalsoak_{line}\n")), "{line}");
+        }
     }
 }

@@ -44,6 +44,11 @@ pub const OF_REHEARSAL: [&str; 5] = [
     "Rehearsal: diff/{{kind}}",
 ];
 
+/// Only a pipeline gives data to a query or an alert with this word, so `cdc_views` runs those.
+pub fn is_of_pipeline(query: &str) -> bool {
+    query.contains("pipeline")
+}
+
 pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
@@ -88,7 +93,7 @@ fn alert_names() -> Vec<&'static str> {
 }
 
 /// Every query of a panel or an annotation, named as `title/legend`.
-fn queries() -> Vec<(String, &'static str)> {
+pub fn queries() -> Vec<(String, &'static str)> {
     let of_panels = panels().flat_map(|panel| {
         list(&panel["targets"]).iter().map(|target| {
             let legend = target["legendFormat"].as_str().unwrap_or_default();

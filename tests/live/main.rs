@@ -16,6 +16,7 @@ mod capacity;
 mod capacity_command;
 mod causes;
 mod cdc;
+mod cdc_views;
 mod chaos;
 mod compose;
 mod dashboard;

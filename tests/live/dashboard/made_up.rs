@@ -25,7 +25,7 @@ fn every_alert_fires_in_its_unit_test() {
 
 /// The real run has no finding and never loses its second reader, so these series are made up.
 #[test]
-fn the_top_row_shows_trouble_at_any_reader() {
+fn the_top_row_shows_trouble_at_any_reader_and_apart_from_the_pipelines() {
     let mut input = Vec::new();
     for (metric, consumer, kind, values) in [
         ("up", "reader", "reader", "1 1 0"),
@@ -33,6 +33,7 @@ fn the_top_row_shows_trouble_at_any_reader() {
         ("up", "subscription", "subscription", "0 0 1"),
         ("findings_total", "reader", "reader", "0 0 3"),
         ("findings_total", "reader-2", "reader", "0 2 2"),
+        ("findings_total", "pipeline", "pipeline", "7 7 8"),
     ] {
         let labels = format!(r#"instance="a",consumer="{consumer}",kind="{kind}""#);
         let series = format!("walsoak_consumer_{metric}{{{labels}}}");
@@ -42,6 +43,7 @@ fn the_top_row_shows_trouble_at_any_reader() {
     for (name, values) in [
         ("Readers: stream/", [1, 0, 0]),
         ("Readers: findings/", [0, 2, 5]),
+        ("Pipeline: findings/findings", [7, 7, 8]),
     ] {
         for (minute, value) in values.into_iter().enumerate() {
             expected.push(json!({

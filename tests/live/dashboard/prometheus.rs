@@ -89,6 +89,20 @@ impl Prometheus {
         serde_json::from_str::<Value>(&body).unwrap()["data"].take()
     }
 
+    /// Returns the name of each alert, and its query without the threshold.
+    pub fn alerts(&self) -> Vec<(String, String)> {
+        let data = self.api("rules?", "type", "alert");
+        let mut alerts = Vec::new();
+        for group in list(&data["groups"]) {
+            for rule in list(&group["rules"]) {
+                assert_eq!(rule["health"], "ok", "{rule}");
+                let query = text(&rule["query"]).rsplitn(3, ' ').last().unwrap();
+                alerts.push((text(&rule["name"]).to_owned(), query.to_owned()));
+            }
+        }
+        alerts
+    }
+
     /// The highest value of any series at any time. Without a number, there is none.
     pub fn peak(&self, query: &str) -> Option<f64> {
         let range = format!(

@@ -1,12 +1,12 @@
 //! Prometheus scrapes a real run, and every query of a panel or an alert has data.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::agreement::{assert_agreement, assert_agreement_of_consumers};
 use super::prometheus::Prometheus;
 use super::{
     CONSUMERS, DASHBOARD, HEADLINES, OF_REHEARSAL, OF_TROUBLED_SUBSCRIPTION, READERS, alert_names,
-    list, queries, query, text,
+    is_of_pipeline, list, queries, query, text,
 };
 use crate::server::{Server, wait_until};
 use crate::walsoak::{Walsoak, free_port, scenario, start};
@@ -84,6 +84,7 @@ fn assert_every_query_has_data(prometheus: &Prometheus, subscription_slot: &str)
     let silent = queries().into_iter().filter(|(name, query)| {
         !OF_TROUBLED_SUBSCRIPTION.contains(&name.as_str())
             && !OF_REHEARSAL.contains(&name.as_str())
+            && !is_of_pipeline(query)
             && !prometheus
                 .peak(query)
                 .is_some_and(|peak| peak > 0.0 || may_be_zero.contains(&name.as_str()))
@@ -159,22 +160,12 @@ fn assert_panels_cover_every_consumer(prometheus: &Prometheus) {
     }
 }
 
-fn without_threshold(rule: &Value) -> &str {
-    text(&rule["query"]).rsplitn(3, ' ').last().unwrap()
-}
-
 fn assert_every_alert_has_data(prometheus: &Prometheus) {
-    let data = prometheus.api("rules?", "type", "alert");
-    let rules: Vec<&Value> = list(&data["groups"])
-        .iter()
-        .flat_map(|group| list(&group["rules"]))
-        .collect();
-    assert_eq!(rules.len(), alert_names().len());
-    for rule in &rules {
-        assert!(
-            rule["health"] == "ok" && prometheus.peak(without_threshold(rule)).is_some(),
-            "{rule}"
-        );
+    let alerts = prometheus.alerts();
+    assert_eq!(alerts.len(), alert_names().len());
+    for (name, query) in &alerts {
+        let has_data = prometheus.peak(query).is_some();
+        assert_eq!(has_data, !is_of_pipeline(query), "{name}");
     }
     for name in [
         "WalsoakFindings",
@@ -182,12 +173,8 @@ fn assert_every_alert_has_data(prometheus: &Prometheus) {
         "WalsoakBehind",
         "WalsoakRetainedWal",
     ] {
-        let rule = rules.iter().find(|rule| rule["name"] == name).unwrap();
-        assert_eq!(
-            prometheus.consumers_in(without_threshold(rule)),
-            READERS,
-            "{name}"
-        );
+        let (_, query) = alerts.iter().find(|(found, _)| found == name).unwrap();
+        assert_eq!(prometheus.consumers_in(query), READERS, "{name}");
     }
     assert_eq!(prometheus.peak(r#"ALERTS{alertstate="firing"}"#), None);
 }
