@@ -229,7 +229,7 @@ impl Pipeline {
             && !self.has_warned_of_overtaking.replace(true)
         {
             self.context.journal.warn(format!(
-                "the pipeline has passed over a transaction, and delivered others that committed \
+                "the pipeline has skipped a transaction, and delivered others that committed \
                  {} later. Unless it follows, it counts as missing at the end",
                 Span(OVERTAKEN_AFTER)
             ));
