@@ -44,6 +44,8 @@ fn mixed_passes_and_a_filter_s_delay_is_the_pipeline_s_lag() {
                 .finish(),
         );
         assert!(ended.number("consumers.1.lag.min") >= 0.2);
+        // The benchmark checks how close it comes.
+        assert!(ended.number("consumers.1.lag.min") < 5.0);
         assert!(ended.number("consumers.1.peak_behind.seconds") >= 0.2);
         assert!(!ended.report.to_string().contains("PGPASSWORD"));
         assert_nothing_left(&source.server);

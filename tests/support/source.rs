@@ -49,6 +49,10 @@ impl Source {
         let mut installations = Installation::all().into_iter().flatten();
         let Some(found) = installations.find(|found| found.program("../lib/wal2json.so").exists())
         else {
+            assert!(
+                std::env::var_os("WALSOAK_TEST_WAL2JSON").is_none(),
+                "wal2json is not installed"
+            );
             eprintln!("skipped: wal2json is not installed");
             return None;
         };
@@ -104,13 +108,12 @@ impl Source {
     ) -> String {
         let dir = TempDir::new_in(&self.dir).unwrap().keep();
         let [input, output] = ["in", "out"].map(|end| dir.join(end));
-        for path in [&input, &output] {
-            nix::unistd::mkfifo(path, Mode::S_IRWXU).unwrap();
-        }
+        nix::unistd::mkfifo(&input, Mode::S_IRWXU).unwrap();
+        // The stage writes straight into walsoak's pipe, so that no `cat` takes a core from a benchmark.
         let line = format!(
-            "({command}) > {} & cat {}",
-            input.display(),
-            output.display()
+            "ln -s /proc/$$/fd/1 {}; ({command}) > {} & wait",
+            output.display(),
+            input.display()
         );
         std::thread::spawn(move || {
             let lines = BufReader::new(File::open(input).unwrap()).lines();

@@ -4,6 +4,7 @@
 mod format;
 mod last_words;
 mod lines;
+mod patience;
 mod prober;
 mod process;
 mod processor;
@@ -20,6 +21,7 @@ use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
+use patience::Drain;
 use prober::Prober;
 use process::ConsumerCommand;
 use processor::Processor;
@@ -41,10 +43,7 @@ use crate::workload::Workload;
 
 /// A line in another format may be a mere log of the event, which then follows within this time.
 const MISTAKE_WAIT: Duration = Duration::from_secs(2);
-/// Once the last probe rows have come, the rest get this share of the timeout to follow.
-const STRAGGLER_SHARE: u32 = 6;
-/// A pipeline that only repeats itself is given up after this many timeouts.
-const REPEATING_TIMEOUTS: u32 = 10;
+
 const PROBE_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Pipeline {
@@ -190,7 +189,11 @@ impl Pipeline {
             () = is_over => {}
         }
         let processor = self.processor.lock();
-        if probed_at.get().is_some() || !processor.verifier.awaits_any() {
+        if probed_at.get().is_some() {
+            return Ok(());
+        }
+        if !processor.verifier.awaits_any() {
+            self.context.journal.warn("the pipeline delivered the whole load, but not the probe rows that followed it: see whether it still runs");
             return Ok(());
         }
         if processor.input_has_ended {
@@ -208,20 +211,19 @@ impl Pipeline {
     /// The drain `began` after the load, and probe rows from after that came out at `probed_at`.
     fn has_waited_enough(&self, began: Instant, probed_at: Option<Instant>) -> bool {
         let processor = self.processor.lock();
-        let timeout = self.timeout.0;
         let since = |at: Option<Instant>| {
             at.unwrap_or(began)
                 .max(probed_at.unwrap_or(began))
                 .elapsed()
         };
-        let silence =
-            since(processor.last_row_at).max(since(processor.last_new_row_at) / REPEATING_TIMEOUTS);
-        if processor.input_has_ended || silence > timeout {
-            return true;
-        }
-        // One partition can trail the one that brought the probe rows.
-        let patience = (timeout / STRAGGLER_SHARE).max(2 * processor.worst_lag);
-        probed_at.is_some() && (silence > patience || !processor.verifier.awaits_any())
+        let drain = Drain {
+            since_last_row: since(processor.last_row_at),
+            since_last_new_row: since(processor.last_new_row_at),
+            has_probed: probed_at.is_some(),
+            owes_any: processor.verifier.awaits_any(),
+            worst_lag: processor.worst_lag,
+        };
+        processor.input_has_ended || drain.is_over(self.timeout.0)
     }
 
     fn warn_of_overtaking(&self, processor: &Processor) {

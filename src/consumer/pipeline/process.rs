@@ -17,13 +17,13 @@ use crate::server::Server;
 
 /// The watchdog is a member of the group, and blocks on a pipe from us. If we are killed, it kills
 /// the group, which would otherwise keep its slot in use or make it again.
-const WATCHDOG_SCRIPT: &str = "read -r _; kill -KILL 0";
+const WATCHDOG_SCRIPT: &str = "trap '' HUP INT TERM; read -r _; kill -KILL 0";
 /// A command has this long between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(3);
 /// A command that has closed its output has this long to exit.
 const EXIT_WAIT: Duration = Duration::from_secs(1);
-/// Its last words reach us within this time after that.
-const LOG_WAIT: Duration = Duration::from_millis(100);
+/// What it has started may keep its log open. Its last words reach us within this time all the same.
+const LOG_WAIT: Duration = Duration::from_millis(500);
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// With these variables, libpq and the command's own line find a throwaway server.
 const VARIABLES: [(&str, &str); 5] = [
@@ -118,10 +118,17 @@ impl ConsumerCommand {
             .collect()
     }
 
+    /// Gives the command time to end in good order. The last stage of a shell pipeline has its
+    /// output, and every stage has its log.
+    pub fn stop(&self, running: RunningCommand, mut output_is_closed: impl FnMut() -> bool) {
+        let _ = killpg(running.group(), Signal::SIGTERM);
+        wait_for(GRACE, || output_is_closed() && self.log.is_closed());
+    }
+
     /// Describes a command that has exited or closed its output.
     pub fn describe_end(&self, running: &mut RunningCommand) -> PipelineProblem {
         wait_for(EXIT_WAIT, || running.has_exited());
-        thread::sleep(LOG_WAIT);
+        wait_for(LOG_WAIT, || self.log.is_closed());
         let status = match running.shell.try_wait() {
             Ok(Some(status)) => status.to_string(),
             _ => "it closed its standard output".into(),
@@ -147,12 +154,6 @@ impl RunningCommand {
 
     pub fn has_exited(&mut self) -> bool {
         !matches!(self.shell.try_wait(), Ok(None))
-    }
-
-    /// Gives the command time to end in good order. It has ended once `output_is_closed`.
-    pub fn stop(self, output_is_closed: impl FnMut() -> bool) {
-        let _ = killpg(self.group(), Signal::SIGTERM);
-        wait_for(GRACE, output_is_closed);
     }
 }
 

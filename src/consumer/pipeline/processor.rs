@@ -104,11 +104,11 @@ impl Processor {
         self.load_start = load_start;
         self.report.bytes += bytes.len() as u64;
         self.tally.bytes += bytes.len() as u64;
-        self.take_commits();
+        self.collect_commits();
         let mut lines = std::mem::take(&mut self.lines);
         let result = lines.split(bytes, |line| self.take_line(line, now));
         self.lines = lines;
-        self.take_conclusions(now);
+        self.record_conclusions(now);
         result
     }
 
@@ -133,7 +133,7 @@ impl Processor {
             }
             Item::Other(kind) => {
                 if kind == PassedOver::LogLine {
-                    self.log.add_line(line);
+                    self.keep_in_log(line);
                 }
                 self.pass_over(kind, 1);
             }
@@ -144,6 +144,13 @@ impl Processor {
             && memchr::memmem::find(line, self.probe_prefix.as_bytes()).is_some()
         {
             self.mistake = Some((likely_mistake(line, self.report.format), now));
+        }
+    }
+
+    /// The log may be quoted, so an event that could not be read stays out: it may be a user's row.
+    fn keep_in_log(&self, line: &[u8]) {
+        if !line.trim_ascii_start().starts_with(b"{") {
+            self.log.add_line(line);
         }
     }
 
@@ -181,7 +188,7 @@ impl Processor {
         }
     }
 
-    fn take_commits(&mut self) {
+    fn collect_commits(&mut self) {
         let commits = std::mem::take(&mut *self.commits.lock());
         for commit in commits {
             self.verifier
@@ -192,7 +199,7 @@ impl Processor {
     }
 
     /// Records what the verifier has concluded from the bytes that came at `now`.
-    fn take_conclusions(&mut self, now: Instant) {
+    fn record_conclusions(&mut self, now: Instant) {
         let conclusions = std::mem::take(&mut self.verifier.conclusions);
         self.pass_over(PassedOver::OtherRow, conclusions.foreign_rows);
         self.report.rows += conclusions.rows;
@@ -241,11 +248,11 @@ impl Processor {
     /// Returns how far behind the pipeline is, and brings the report up to date. `flush` is the
     /// publisher's position.
     pub fn assess(&mut self, flush: Lsn, is_measuring: bool, now: Instant) -> Behind {
-        self.take_commits();
+        self.collect_commits();
         if self.is_finished {
             return Behind::default();
         }
-        self.take_conclusions(now);
+        self.record_conclusions(now);
         let mut behind = Behind::default();
         if let Some((committed_at, end_lsn)) = self.clock.oldest_awaited() {
             behind.seconds = (now - committed_at).as_secs_f64();
@@ -263,7 +270,7 @@ impl Processor {
 
     pub fn command_has_ended(&mut self) {
         if !self.lines.unfinished().is_empty() {
-            self.log.add_line(self.lines.unfinished());
+            self.keep_in_log(self.lines.unfinished());
             self.pass_over(PassedOver::LogLine, 1);
         }
         self.lines.drop_unfinished();
@@ -272,10 +279,10 @@ impl Processor {
 
     /// Reports whatever has not come as missing. Returns how many transactions remain unchecked.
     pub fn finish(&mut self, now: Instant) -> u64 {
-        self.take_commits();
+        self.collect_commits();
         let unchecked = self.verifier.finish();
         self.clock.finish();
-        self.take_conclusions(now);
+        self.record_conclusions(now);
         self.report.overtaken_transactions = 0;
         self.is_finished = true;
         unchecked

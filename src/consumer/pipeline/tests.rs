@@ -34,6 +34,7 @@ struct Replay {
     before_load: String,
     load: String,
     processor: Processor,
+    log: CommandOutput,
     written: WriteCounts,
 }
 
@@ -69,6 +70,7 @@ impl Replay {
             timeout: Span::default(),
         };
         let first_row = text[..text.find("\"0 0 0 ").unwrap()].rfind('\n').unwrap() + 1;
+        let log = CommandOutput::default();
         Replay {
             before_load: text[..first_row].into(),
             load: text[first_row..].into(),
@@ -77,8 +79,9 @@ impl Replay {
                 std::slice::from_ref(&workload),
                 Duration::ZERO,
                 SharedCommits::default(),
-                CommandOutput::default(),
+                log.clone(),
             ),
+            log,
             written,
         }
     }
@@ -207,4 +210,12 @@ fn heavy_damage_to_the_bytes_is_found_without_a_panic() {
         found += usize::from(!replay.feed(&bytes).is_empty());
     }
     assert_eq!(found, 120);
+}
+
+#[test]
+fn an_event_that_cannot_be_read_is_never_among_the_last_words() {
+    let mut replay = Replay::new("debezium", Debezium);
+    replay.feed(b"{\"after\":{\"card\":4111\nout of memory\n {\"after\":{\"card");
+    replay.processor.command_has_ended();
+    assert_eq!(replay.log.last_lines(), ["out of memory"]);
 }

@@ -18,6 +18,9 @@ use crate::actor::ActorContext;
 use crate::model::{PipelineProblem, Reason};
 
 const READ_BYTES: usize = 256 << 10;
+/// Linux allows any user a pipe of this size.
+#[cfg(target_os = "linux")]
+const PIPE_BYTES: i32 = 1 << 20;
 /// The thread looks at its signals this often while nothing comes.
 const WAIT_MILLIS: u8 = 20;
 const WAIT: Duration = Duration::from_millis(WAIT_MILLIS as u64);
@@ -36,7 +39,7 @@ pub struct PipelineFaults {
 
 pub type SharedPipelineFaults = Arc<Mutex<PipelineFaults>>;
 
-enum Reading {
+enum ReadOutcome {
     Bytes,
     NothingYet,
     End,
@@ -76,7 +79,7 @@ impl PipelineThread {
                 .map_err(cannot_run)?,
         );
         while !self.must_stop() {
-            if let Reading::End = self.read(&mut input)? {
+            if let ReadOutcome::End = self.read(&mut input)? {
                 sleep(SIGNAL_WAIT);
                 if !self.context.control.load.ended.is_cancelled() {
                     return Err(PipelineProblem::InputEnded);
@@ -94,12 +97,12 @@ impl PipelineThread {
             let mut input = Input::new(output.into());
             self.read_until_told(command, &mut running, &mut input)?;
             if self.must_stop() {
-                running.stop(|| input.discard());
+                command.stop(running, || input.discard());
                 break;
             }
             drop(running);
             // What it printed before it was killed did come out.
-            while !self.must_stop() && matches!(self.read(&mut input)?, Reading::Bytes) {}
+            while !self.must_stop() && matches!(self.read(&mut input)?, ReadOutcome::Bytes) {}
             self.processor.lock().command_has_ended();
             sleep(PAUSE_BEFORE_RESTART);
             while self.faults.lock().stays_down && !self.must_stop() {
@@ -119,9 +122,9 @@ impl PipelineThread {
     ) -> Result<(), PipelineProblem> {
         while !self.must_stop() && !self.faults.lock().is_to_be_killed {
             match self.read(input)? {
-                Reading::Bytes => {}
-                Reading::NothingYet if !running.has_exited() => {}
-                Reading::NothingYet | Reading::End => {
+                ReadOutcome::Bytes => {}
+                ReadOutcome::NothingYet if !running.has_exited() => {}
+                ReadOutcome::NothingYet | ReadOutcome::End => {
                     self.processor.lock().command_has_ended();
                     return Err(command.describe_end(running));
                 }
@@ -130,16 +133,16 @@ impl PipelineThread {
         Ok(())
     }
 
-    fn read(&self, input: &mut Input) -> Result<Reading, PipelineProblem> {
+    fn read(&self, input: &mut Input) -> Result<ReadOutcome, PipelineProblem> {
         let bytes = match input.read().map_err(cannot_run)? {
-            None => return Ok(Reading::NothingYet),
-            Some([]) => return Ok(Reading::End),
+            None => return Ok(ReadOutcome::NothingYet),
+            Some([]) => return Ok(ReadOutcome::End),
             Some(bytes) => bytes,
         };
         let now = Instant::now();
         let load_start = self.context.control.load.start.get().copied();
         match self.processor.lock().take_bytes(bytes, load_start, now) {
-            Ok(()) => Ok(Reading::Bytes),
+            Ok(()) => Ok(ReadOutcome::Bytes),
             Err(LineTooLong) => Err(PipelineProblem::LineTooLong {
                 limit: LONGEST_LINE,
             }),
@@ -161,6 +164,9 @@ struct Input {
 
 impl Input {
     fn new(descriptor: OwnedFd) -> Input {
+        // A larger pipe saves switches between the two processes. Any other input refuses this.
+        #[cfg(target_os = "linux")]
+        let _ = nix::fcntl::fcntl(&descriptor, nix::fcntl::FcntlArg::F_SETPIPE_SZ(PIPE_BYTES));
         Input {
             file: descriptor.into(),
             buffer: vec![0; READ_BYTES],

@@ -93,13 +93,16 @@ impl Catalog {
         row: &Columns<'_>,
         named: Option<(usize, LoadTable)>,
     ) -> Identified {
-        let damaged = |stamp: Option<RowStamp>, fault: &str| Identified::Damaged {
+        let damaged = |stamp: Option<RowStamp>, flaw: &str| Identified::Damaged {
             load: stamp
                 .map(|stamp| stamp.load)
                 .or(named.map(|(load, _)| load)),
             stamp,
-            text: describe("the row", row.id(), fault),
+            text: describe("the row", row.id(), flaw),
         };
+        if self.is_first_state_of_hot_row(event, row) {
+            return Identified::Foreign;
+        }
         let Some(stamp) = row.stamp().and_then(RowStamp::parse) else {
             return damaged(None, "has no stamp that can be read");
         };
@@ -143,11 +146,25 @@ impl Catalog {
         Identified::Stamped { stamp, id }
     }
 
+    /// Hot rows are inserted before the load, with nothing but their ids. A pipeline that starts again
+    /// from an early position repeats that.
+    fn is_first_state_of_hot_row(&self, event: &RowEvent<'_>, row: &Columns<'_>) -> bool {
+        if event.op == Some(Op::Update) || row.get("stamp", 1) != Some(&Value::Null) {
+            return false;
+        }
+        let Some(Ok(id)) = row.id().map(u64::try_from) else {
+            return false;
+        };
+        self.workloads
+            .iter()
+            .any(|workload| id < workload.shape.hot_keys.0)
+    }
+
     fn identify_delete(&self, old: &Columns<'_>, named: Option<(usize, LoadTable)>) -> Identified {
-        let damaged = |fault: &str| Identified::Damaged {
+        let damaged = |flaw: &str| Identified::Damaged {
             load: named.map(|(load, _)| load),
             stamp: None,
-            text: describe("the delete", old.id(), fault),
+            text: describe("the delete", old.id(), flaw),
         };
         let Some(id) = old.id() else {
             return damaged("cannot be checked");
@@ -157,7 +174,8 @@ impl Catalog {
                 continue;
             };
             let (load, table) = (workload.index, workload.table_of(id));
-            if row.key >= workload.ledger.of_writer(row.writer).deleted_below {
+            let deleted_below = workload.ledger.of_writer(row.writer).deleted_below;
+            if workload.shape.mix.delete.0 == 0.0 || row.key >= deleted_below {
                 break;
             }
             if named.is_some_and(|named| named != (load, table)) {
@@ -212,9 +230,9 @@ impl Catalog {
     }
 }
 
-fn describe(change: &str, id: Option<i64>, fault: &str) -> String {
+fn describe(change: &str, id: Option<i64>, flaw: &str) -> String {
     match id {
-        Some(id) => format!("{change} with id {id} {fault}"),
+        Some(id) => format!("{change} with id {id} {flaw}"),
         None => format!("{change} has no id that can be read"),
     }
 }

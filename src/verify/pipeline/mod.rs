@@ -53,7 +53,7 @@ pub struct Conclusions {
     pub has_truncated: bool,
 }
 
-struct Writer {
+struct WriterRecord {
     arrivals: WriterArrivals,
     counted: Counted,
 }
@@ -66,7 +66,7 @@ pub struct PipelineVerifier {
     guarantee: Guarantee,
     catalog: Catalog,
     /// The first index is the load, and the second is the writer.
-    writers: Vec<Vec<Writer>>,
+    writers: Vec<Vec<WriterRecord>>,
     own_row_order: OwnRowOrder,
     hot_row_order: HotRowOrder,
 }
@@ -85,7 +85,7 @@ impl PipelineVerifier {
                 begun: (share / entries_each).max(MIN_BEGUN),
                 ranges: share,
             };
-            let new_writer = |_| Writer {
+            let new_writer = |_| WriterRecord {
                 arrivals: WriterArrivals::new(bounds),
                 counted: Counted::default(),
             };
@@ -136,7 +136,7 @@ impl PipelineVerifier {
                 .counted
                 .mark(FindingKind::Phantom, stamp.transaction.sequence)
             {
-                let fault = if stamp.rolled_back {
+                let flaw = if stamp.rolled_back {
                     "had been rolled back"
                 } else {
                     "was sent by no writer"
@@ -144,7 +144,7 @@ impl PipelineVerifier {
                 self.report(
                     FindingKind::Phantom,
                     transaction,
-                    &format!("the row with id {id} {fault}"),
+                    &format!("the row with id {id} {flaw}"),
                 );
             }
             return;

@@ -416,3 +416,29 @@ fn a_faultless_load_that_keeps_truncating_is_never_short_of_room() {
         (vec![], 0)
     );
 }
+
+#[test]
+fn a_repeat_of_the_insert_that_made_a_hot_row_is_passed_over() {
+    let history = History::new(HOT, 4, 1);
+    let mut events = history.events();
+    let mut seed = events[0].clone();
+    seed.op = Some(Op::Insert);
+    for (_, value) in &mut row_mut(&mut seed).0[1..] {
+        *value = Value::Null;
+    }
+    events.push(seed);
+    assert_eq!(history.findings(&events), []);
+    events.last_mut().unwrap().op = Some(Op::Update);
+    assert_eq!(history.findings(&events), [(Corrupt, 1)]);
+}
+
+#[test]
+fn a_delete_in_a_load_that_has_none_is_corrupt_even_after_a_truncate() {
+    let history = History::new("truncate = 0.5", 20, 1);
+    let mut events = history.events();
+    let mut delete = events[0].clone();
+    delete.op = Some(Op::Delete);
+    delete.old = delete.new.take();
+    events.push(delete);
+    assert_eq!(history.findings(&events), [(Corrupt, 1)]);
+}

@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use super::{delivered_all, findings};
 use crate::server::{Server, wait_until};
 use crate::source::Source;
-use crate::walsoak::{Walsoak, assert_nothing_left, run};
+use crate::walsoak::{Walsoak, assert_nothing_left, run, start};
 
 #[test]
 fn a_command_that_brings_no_probe_row_is_explained_and_no_load_is_written() {
@@ -121,4 +121,18 @@ fn the_command_finds_a_local_server_and_dies_with_a_walsoak_that_is_killed() {
             .unwrap_or_default()
             .is_empty()
     });
+}
+
+#[test]
+fn every_stage_of_the_command_has_time_to_end_in_good_order() {
+    let server = Server::start("18", &[]);
+    let command = "(trap 'sleep 0.3; echo stored > offsets; exit' TERM; echo > ready; sleep 600 & wait) | cat";
+    let mut walsoak = start("run", &server, &format!("--consumer \"{command}\""));
+    let offsets = tempfile::NamedTempFile::new().unwrap();
+    std::os::unix::fs::symlink(&offsets, walsoak.path("offsets")).unwrap();
+    walsoak.wait_for("the command", |walsoak| {
+        walsoak.path("ready").exists().then_some(())
+    });
+    walsoak.stop();
+    assert_eq!(std::fs::read_to_string(offsets).unwrap(), "stored\n");
 }
