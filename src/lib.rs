@@ -46,6 +46,6 @@ pub use timestamp::Timestamp;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cli::main;
-    pub use crate::cluster::{Cluster, Installation};
+    pub use crate::cluster::{Cluster, Installation, Pair};
     pub use crate::replication::stream::stream_from;
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use crate::measure::{JournalEntries, TimedEvent};
-use crate::model::{ConsumerId, EventKind, Note, Reason};
+use crate::model::{ConsumerId, EventKind, FailoverReport, Note, Reason};
 
 /// The journal holds this many notes, and as many events. It is emptied ten times a second.
 const MAX_ENTRIES: usize = 1000;
@@ -45,6 +45,14 @@ impl Journal {
 
     /// Records that something has just happened, and returns the time that it is recorded with.
     pub fn event(&self, kind: EventKind, text: String) -> Instant {
+        self.record(kind, text, None)
+    }
+
+    pub fn failover(&self, text: String, report: FailoverReport) {
+        self.record(EventKind::Failover, text, Some(report));
+    }
+
+    fn record(&self, kind: EventKind, text: String, failover: Option<FailoverReport>) -> Instant {
         tracing::info!(consumer = self.consumer, "{kind}: {text}");
         let at = Instant::now();
         let events = &mut self.entries.lock().events;
@@ -55,6 +63,7 @@ impl Journal {
                 kind,
                 consumer,
                 text,
+                failover,
             });
         }
         at

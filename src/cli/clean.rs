@@ -7,7 +7,7 @@ use super::flags::{CONNINFO_HELP, existing_server};
 use super::terminal::{print, say};
 use crate::model::{RunId, Verdict};
 use crate::render::table::printable;
-use crate::server::{Inventory, LivingRun, Object, ObjectList, Server};
+use crate::server::{Inventory, LivingRun, Object, ObjectList, OtherHost, Server};
 
 #[derive(Args)]
 pub struct CleanArgs {
@@ -59,12 +59,50 @@ async fn clean_server(conninfo: &str, is_dry_run: bool) -> Result<Verdict> {
         }
     }
     admin.close();
+    verdict = verdict.max(clean_other_hosts(&server, &living, is_dry_run).await?);
     for object in &changed {
         let line = format!("left alone: {object}. {}", Object::CHANGED_ADVICE);
         print(&(printable(&line) + "\n")).await?;
     }
     for run in &living {
         print(&describe_living(run)).await?;
+    }
+    Ok(verdict)
+}
+
+/// Drops the slots that ended runs left on the other hosts of the connection string, as a failover
+/// does. `living` are the runs that are alive on the primary.
+async fn clean_other_hosts(
+    server: &Server,
+    living: &[LivingRun],
+    is_dry_run: bool,
+) -> Result<Verdict> {
+    let mut verdict = Verdict::Pass;
+    for host in server.all_hosts().iter().skip(1) {
+        let name = printable(&host.first_host());
+        let mut other = match OtherHost::reach(server, host).await {
+            Ok(Some(other)) => other,
+            Ok(None) => continue,
+            Err(error) => {
+                say(&format!("warning: host {name} was not cleaned: {error}"));
+                continue;
+            }
+        };
+        let mut alive = other.living_runs().await?;
+        alive.extend(living.iter().map(|run| run.id));
+        for slot in other.slots(|run| !alive.contains(&run)).await?.droppable {
+            if is_dry_run {
+                print(&format!("would remove slot {slot} on {name}\n")).await?;
+            } else if let Err(error) = other.drop_slot(&slot).await {
+                say(&format!(
+                    "error: cannot remove slot {slot} on {name}: {error}"
+                ));
+                verdict = Verdict::Fail;
+            } else {
+                print(&format!("removed slot {slot} on {name}\n")).await?;
+            }
+        }
+        other.close();
     }
     Ok(verdict)
 }

@@ -32,13 +32,14 @@ pub fn hide_passwords(text: &str) -> String {
     text
 }
 
-/// Returns the command line for a shell, with `seed` added, and without `conninfo` or the consumer's
-/// command.
+/// Returns the command line for a shell, with `seed` added, and without `conninfo` or the user's
+/// commands.
 pub fn repeat_command(conninfo: Option<&str>, seed: Option<u64>) -> String {
     let mut words = vec!["walsoak".to_owned()];
     for argument in arguments() {
         let follows_consumer = words.last().is_some_and(|word| word == "--consumer");
-        if follows_consumer && argument != "-" {
+        let follows_time = words.iter().nth_back(1).is_some_and(|word| word == "--at");
+        if (follows_consumer && argument != "-") || follows_time {
             words.push("COMMAND".into());
         } else if argument.starts_with("--consumer=") && argument != "--consumer=-" {
             words.push("--consumer COMMAND".into());

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 
 use super::flags::{
@@ -11,7 +11,7 @@ use super::flags::{
 };
 use super::soak::{Job, Soak};
 use crate::model::units::Span;
-use crate::plan::{Fault, Plan, SlotPlan, Source, StreamPlan};
+use crate::plan::{Fault, Plan, SlotPlan, Source, StreamPlan, TimedCommand};
 
 // Every command that measures once takes these.
 #[derive(Args)]
@@ -23,15 +23,28 @@ struct CommonFlags {
     /// Leave this much of the start out of the percentiles and the limits
     #[arg(long, value_name = "DURATION")]
     warmup: Option<Span>,
+    /// Run a shell command of yours, such as a switchover, this long after the start, and mark that
+    /// on the timeline; can be repeated
+    #[arg(long, num_args = 2, value_names = ["TIME", "COMMAND"])]
+    at: Vec<String>,
     #[command(flatten)]
     output: OutputFlags,
 }
 
 impl CommonFlags {
-    fn apply(&self, plan: &mut Plan) {
+    fn apply(&self, plan: &mut Plan) -> Result<()> {
         self.stop.apply(&mut plan.stop);
         self.limits.apply(&mut plan.limits);
         plan.warmup = self.warmup.unwrap_or(plan.warmup);
+        for pair in self.at.chunks(2) {
+            // The error does not quote the value, which is the command if the two were swapped.
+            let at = pair[0].parse().map_err(|_| anyhow!("--at takes a time and then a command, such as --at 5m 'patronictl switchover --force'"))?;
+            plan.timed_commands.push(TimedCommand {
+                at,
+                line: pair[1].clone(),
+            });
+        }
+        Ok(())
     }
 }
 
@@ -57,7 +70,7 @@ impl RunArgs {
         let mut plan = self
             .workload
             .plan_with_reader("run", &self.server, &self.subscriber)?;
-        self.common.apply(&mut plan);
+        self.common.apply(&mut plan)?;
         self.reader.apply(&mut plan);
         self.pipeline.apply(&mut plan)?;
         Ok(Soak {
@@ -88,7 +101,7 @@ impl LoadArgs {
         if plan.limits.judge_slot.is_none() && self.common.limits.judge_slot.is_none() {
             plan.limits.max_behind = None;
         }
-        self.common.apply(&mut plan);
+        self.common.apply(&mut plan)?;
         Ok(Soak::once(plan, self.server, self.common.output))
     }
 }
@@ -103,7 +116,7 @@ struct PublicationFlags {
         long,
         value_name = "NAME",
         requires = "publications",
-        conflicts_with = "durable_slot"
+        conflicts_with_all = ["durable_slot", "failover_slot"]
     )]
     copy_slot: Option<String>,
     #[command(flatten)]
@@ -145,7 +158,7 @@ impl PublicationFlags {
     .requires("subscription")
     .help("The server and database that have --subscription")))]
 #[command(mut_arg("subscription", |arg| arg
-    .conflicts_with_all(["publications", "copy_slot", "durable_slot"])))]
+    .conflicts_with_all(["publications", "copy_slot", "durable_slot", "failover_slot"])))]
 #[command(mut_arg("subscriber-pg-bin", |arg| arg.hide(true)))]
 #[command(mut_arg("publisher_address", |arg| arg.hide(true)))]
 pub struct WatchArgs {
@@ -176,7 +189,7 @@ impl WatchArgs {
         if plan.subscriber.is_some() && !self.no_slot {
             plan.source = Source::Publications(Vec::new());
         }
-        self.common.apply(&mut plan);
+        self.common.apply(&mut plan)?;
         self.source.apply(&mut plan)?;
         let server = ServerFlags::existing(&self.conninfo);
         Ok(Soak {
@@ -193,7 +206,7 @@ pub struct TailArgs {
     #[arg(help = CONNINFO_HELP)]
     conninfo: Option<String>,
     /// Continue this slot of yours and advance it: no other consumer will see what is printed
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["copy_slot", "durable_slot"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["copy_slot", "durable_slot", "failover_slot"])]
     consume_slot: Option<String>,
     #[command(flatten)]
     source: PublicationFlags,
@@ -210,7 +223,7 @@ impl TailArgs {
         if let Some(name) = self.consume_slot {
             plan.slot = SlotPlan::Consume(name);
         }
-        self.common.apply(&mut plan);
+        self.common.apply(&mut plan)?;
         self.source.apply(&mut plan)?;
         ensure!(
             plan.readers() == 1,

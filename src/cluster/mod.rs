@@ -5,6 +5,7 @@
 
 mod installation;
 mod log;
+mod pair;
 
 use std::fs;
 use std::io::{self, PipeWriter};
@@ -17,6 +18,7 @@ use anyhow::{Context, Result, bail};
 use tracing::debug;
 
 pub use installation::{Installation, candidate_directories, parse_version};
+pub use pair::Pair;
 
 /// The watchdog gets the path of `pg_ctl` as `$1`, and the directory to remove as `$2`.
 /// `ps` shows it as `walsoak-keeper`.
@@ -73,19 +75,32 @@ impl Cluster {
     pub fn standby(&self, settings: &[(&str, &str)]) -> Result<Cluster> {
         let mut standby = Cluster::create_directory(&self.installation)?;
         standby.password.clone_from(&self.password);
-        let mut backup = standby.command("pg_basebackup")?;
-        backup.args([
-            "--write-recovery-conf",
-            "--checkpoint=fast",
-            "--no-sync",
-            "--username=postgres",
-        ]);
-        backup
-            .args(["--port", &self.port.to_string(), "--host"])
-            .arg(&self.dir);
-        standby.run(backup)?;
+        standby.copy_from(self)?;
+        standby.configure(&[("primary_conninfo", &self.socket_conninfo())])?;
         standby.first_start(settings)?;
         Ok(standby)
+    }
+
+    /// Fills the data directory, which must not exist, so that it starts as a standby of `primary`.
+    fn copy_from(&self, primary: &Cluster) -> Result<()> {
+        let mut backup = self.command("pg_basebackup")?;
+        backup.args(["--checkpoint=fast", "--no-sync", "--no-manifest"]);
+        backup.args(["--dbname", &primary.socket_conninfo()]);
+        self.run(backup)?;
+        self.write_file("data/standby.signal", b"")?;
+        Ok(())
+    }
+
+    fn socket_conninfo(&self) -> String {
+        let dir = self
+            .dir
+            .to_string_lossy()
+            .replace('\\', r"\\")
+            .replace('\'', r"\'");
+        format!(
+            "host='{dir}' port={} user=postgres dbname=postgres",
+            self.port
+        )
     }
 
     /// Makes an empty private directory, and starts its watchdog.
@@ -205,7 +220,8 @@ impl Cluster {
     fn pg_ctl(&self, arguments: &[&str]) -> Result<()> {
         let mut pg_ctl = self.command("pg_ctl")?;
         pg_ctl.args(arguments);
-        self.run(pg_ctl)
+        self.run(pg_ctl)?;
+        Ok(())
     }
 
     /// Makes a command that works on the data directory. It holds a copy of the watchdog's pipe, so
@@ -222,8 +238,9 @@ impl Cluster {
         Ok(command)
     }
 
-    /// Runs a command to its end. An error quotes its stderr and the end of the server's log.
-    fn run(&self, mut command: Command) -> Result<()> {
+    /// Runs a command to its end, and returns what it printed. An error quotes its stderr and the
+    /// end of the server's log.
+    fn run(&self, mut command: Command) -> Result<String> {
         let program = Path::new(command.get_program()).display().to_string();
         let output = command
             .output()
@@ -235,7 +252,7 @@ impl Cluster {
                 log::last_lines(&self.log(), QUOTED_LOG_LINES)
             );
         }
-        Ok(())
+        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
 
     /// Writes a file that only the server can read, at a path within [`Cluster::dir`].

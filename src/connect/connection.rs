@@ -73,6 +73,10 @@ impl Connection {
         version[..end].parse().unwrap_or(0)
     }
 
+    pub fn is_on_standby(&self) -> bool {
+        self.parameter("in_hot_standby") == Some("on")
+    }
+
     pub fn backend_pid(&self) -> u32 {
         self.backend_pid
     }

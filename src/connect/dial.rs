@@ -30,7 +30,7 @@ impl Connection {
         for &wanted in options.passes {
             failures.clear();
             for &host in &hosts {
-                let lookup = async { Ok(host.addresses().await?) };
+                let lookup = async { Ok(host.addresses(options.wants_primary()).await?) };
                 let addresses = match options.with_timeout(lookup).await {
                     Ok(addresses) => addresses,
                     Err(cause) => {
@@ -58,6 +58,10 @@ impl Connection {
                     }
                 }
             }
+        }
+        // The last failure is the one reported. That of the host that last worked says the most.
+        if settings.hosts.len() > 1 && settings.hosts[0].pinned.is_some() && !failures.is_empty() {
+            failures.rotate_left(1);
         }
         Err(remedy::summarize(failures))
     }

@@ -71,6 +71,14 @@ impl DialOptions {
         })
     }
 
+    /// Whether only a primary will do, which a failover can move to any of the hosts.
+    pub fn wants_primary(&self) -> bool {
+        matches!(
+            self.passes,
+            [TargetSession::Primary | TargetSession::ReadWrite]
+        )
+    }
+
     /// Puts hosts or addresses in the order in which to try them.
     pub fn in_order<T>(&self, mut items: Vec<T>) -> Vec<T> {
         if self.load_balance_hosts {

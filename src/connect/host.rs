@@ -63,6 +63,20 @@ impl Host {
         Ok(hosts)
     }
 
+    /// Whether both stand for the same item of the lists.
+    pub fn is_same_entry(&self, other: &Host) -> bool {
+        self.name == other.name && self.hostaddr == other.hostaddr && self.port == other.port
+    }
+
+    /// Returns this host with its pinned address in place of any lookup.
+    pub fn at_its_address(&self) -> Host {
+        let mut host = self.clone();
+        if let Some(ServerAddress::Tcp(address)) = self.pinned {
+            host.hostaddr = Some(address.ip());
+        }
+        host
+    }
+
     fn is_unix_socket(&self) -> bool {
         self.hostaddr.is_none() && (self.name.is_empty() || self.name.starts_with(['/', '@']))
     }
@@ -97,17 +111,17 @@ impl Host {
 
     /// Returns the addresses to try. A pinned address is the only one for as long as the name
     /// resolves to it, so that a run stays on one server and still follows a failover that moves
-    /// the name.
-    pub async fn addresses(&self) -> io::Result<Vec<ServerAddress>> {
+    /// the name. If the primary is wanted, it is only the first.
+    pub async fn addresses(&self, wants_primary: bool) -> io::Result<Vec<ServerAddress>> {
         let resolved = self.resolve().await;
         let Some(pinned) = &self.pinned else {
             return resolved;
         };
         let mut addresses = vec![pinned.clone()];
         if let Ok(resolved) = resolved
-            && !resolved.contains(pinned)
+            && (wants_primary || !resolved.contains(pinned))
         {
-            addresses.extend(resolved);
+            addresses.extend(resolved.into_iter().filter(|address| address != pinned));
         }
         Ok(addresses)
     }

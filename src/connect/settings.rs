@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::auth_policy::AuthPolicy;
 use super::connection::Connection;
-use super::dial_options::DialOptions;
+use super::dial_options::{DialOptions, TargetSession};
 use super::environment::Environment;
 use super::host::Host;
 use super::keywords::Keywords;
@@ -114,13 +114,39 @@ impl Settings {
     }
 
     /// Returns these settings with only the host that `connection` reached, so that a run stays on
-    /// that host.
+    /// that host. Settings that ask for the primary keep the other hosts, after that one.
     pub(crate) fn pinned_to(&self, connection: &Connection) -> Settings {
         let mut pinned = self.clone();
-        if let Some(host) = &connection.connected_host {
-            pinned.hosts = vec![host.clone()];
+        if let Some(reached) = &connection.connected_host {
+            let wants_primary = self.dial_options.wants_primary();
+            pinned
+                .hosts
+                .retain(|host| wants_primary && !host.is_same_entry(reached));
+            pinned.hosts.insert(0, reached.clone());
         }
         pinned
+    }
+
+    /// Returns settings for each host alone, whether that is a primary or not. A host that has been
+    /// reached keeps its address, wherever its name moves.
+    pub(crate) fn each_host(&self) -> Vec<Settings> {
+        let mut all = Vec::new();
+        for host in &self.hosts {
+            let mut settings = self.clone();
+            settings.dial_options.passes = &[TargetSession::Any];
+            settings.hosts = vec![host.at_its_address()];
+            all.push(settings);
+        }
+        all
+    }
+
+    /// Names the first host, with the address at which it has been reached.
+    pub(crate) fn first_host(&self) -> String {
+        let host = &self.hosts[0];
+        match &host.pinned {
+            Some(address) => host.describe(address),
+            None => host.to_string(),
+        }
     }
 
     /// Returns these settings for another database of the same server, with the same password.
@@ -322,7 +348,7 @@ mod tests {
 
     fn addresses(settings: &Settings) -> Vec<String> {
         let host = &settings.hosts[0];
-        block_on(host.addresses())
+        block_on(host.addresses(settings.dial_options.wants_primary()))
             .unwrap()
             .iter()
             .map(|address| host.describe(address))

@@ -100,6 +100,13 @@ impl Backlog {
         Some(entry)
     }
 
+    /// Forgets the commits beyond `fork`, which a new timeline does not have.
+    pub fn cut_back_to(&mut self, fork: Lsn) {
+        while let Some(entry) = self.entries.pop_back_if(|entry| entry.end_lsn > fork) {
+            self.traffic.finish(&entry.work);
+        }
+    }
+
     /// Returns the entries that end at `position` or after it.
     pub fn from(&self, position: Lsn) -> impl Iterator<Item = &Unapplied> {
         let first = self

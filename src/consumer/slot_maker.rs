@@ -47,6 +47,7 @@ pub struct SlotMaker {
     journal: Journal,
     slot_timeout: Span,
     decoding_work_mem: Option<Size>,
+    pub makes_failover_slots: bool,
 }
 
 impl SlotMaker {
@@ -56,6 +57,7 @@ impl SlotMaker {
             journal: context.journal.clone(),
             slot_timeout: plan.limits.slot_timeout(),
             decoding_work_mem: plan.stream.decoding_work_mem,
+            makes_failover_slots: plan.failover_slot,
         }
     }
 

@@ -3,7 +3,7 @@
 
 use crate::model::{ConsumerProblem, SlotRow};
 use crate::replication::Client;
-use crate::server::poll_slots;
+use crate::server::{poll_slots, read_history, switch_point};
 use crate::{Error, Lsn};
 
 /// The server that a replication connection has reached.
@@ -21,9 +21,17 @@ impl Upstream {
         Ok(Upstream {
             system_id: identity.system_id,
             timeline: identity.timeline,
-            is_standby: client.connection().parameter("in_hot_standby") == Some("on"),
+            is_standby: client.connection().is_on_standby(),
             flush: identity.flush_lsn,
         })
+    }
+
+    /// Returns its timeline if it is a primary.
+    pub fn primary_timeline(&self) -> Option<u32> {
+        if self.is_standby {
+            return None;
+        }
+        Some(self.timeline)
     }
 }
 
@@ -76,8 +84,7 @@ impl Whereabouts {
         let connection = client.connection();
         let mut history = String::new();
         if present.system_id == earlier.system_id && present.timeline > earlier.timeline {
-            let command = format!("TIMELINE_HISTORY {}", present.timeline);
-            history = connection.query_one(&command).await?.get(1)?;
+            history = read_history(connection, present.timeline).await?;
         }
         // The stream keeps the role's own path, by which values such as `regclass` are written.
         connection.query("SET search_path = pg_catalog").await?;
@@ -90,6 +97,15 @@ impl Whereabouts {
             name: name.to_owned(),
             slot: slots.into_iter().find(|slot| slot.name == name),
         })
+    }
+
+    /// Returns where the present server branched off the primary that was being read, if it has.
+    pub fn fork(&self) -> Option<Lsn> {
+        switch_point(&self.history, self.earlier.primary_timeline()?)
+    }
+
+    pub fn has_slot(&self) -> bool {
+        self.slot.is_some()
     }
 
     /// Whether the slot is missing because this is not the server that had it.
@@ -175,18 +191,6 @@ impl Whereabouts {
             None => Lsn::ZERO,
         }
     }
-}
-
-/// Returns where `timeline` ends in a history file. Each line of that has an ancestor, the LSN at
-/// which it was left, and a reason (`readTimeLineHistory` in timeline.c).
-fn switch_point(history: &str, timeline: u32) -> Option<Lsn> {
-    for line in history.lines() {
-        let mut fields = line.split_whitespace();
-        if fields.next() == Some(&timeline.to_string()) {
-            return fields.next()?.parse().ok();
-        }
-    }
-    None
 }
 
 #[cfg(test)]

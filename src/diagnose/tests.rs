@@ -74,6 +74,7 @@ impl Measurements {
 
     pub fn add_event(&mut self, kind: EventKind, at_seconds: f64) -> &mut Event {
         self.events.push(Event {
+            failover: None,
             at_seconds,
             kind,
             text: "planted".into(),

@@ -1,17 +1,22 @@
 //! Injects the plan's faults at their times, and ends them.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+mod outage;
+mod timed_commands;
 
-use anyhow::Result;
-use tokio::task::{JoinHandle, spawn_blocking};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use outage::{Outage, Servers};
+pub use timed_commands::TimedCommands;
+
 use crate::actor::Journal;
-use crate::cluster::Cluster;
 use crate::consumer::{ReaderFaults, SharedPipelineFaults, SharedReaderFaults};
 use crate::model::{ConsumerId, EventKind, Reason};
 use crate::plan::{Fault, FaultKind};
+use crate::server::Server;
 
 /// Identifies the event of a fault that has ended.
 pub struct EndedFault {
@@ -26,7 +31,8 @@ struct WaitingFault {
 
 struct ActiveFault {
     fault: Fault,
-    began: Instant,
+    /// A failover begins only once its standby is ready, and not at all if the load ends first.
+    began: Arc<OnceLock<Instant>>,
     /// This task stops the server and starts it again.
     outage: Option<JoinHandle<()>>,
 }
@@ -37,14 +43,15 @@ impl ActiveFault {
         if self.outage.is_some() {
             return None;
         }
+        let began = *self.began.get()?;
         match self.fault.length {
-            Some(length) => Some(self.began + length.0),
+            Some(length) => Some(began + length.0),
             None if matches!(
                 self.fault.kind,
                 FaultKind::Disconnect | FaultKind::ConsumerRestart
             ) =>
             {
-                Some(self.began)
+                Some(began)
             }
             None => None,
         }
@@ -57,11 +64,11 @@ impl ActiveFault {
         }
     }
 
-    fn ended(&self) -> EndedFault {
-        EndedFault {
+    fn ended(&self) -> Option<EndedFault> {
+        Some(EndedFault {
             kind: self.fault.event_kind(),
-            began: self.began,
-        }
+            began: *self.began.get()?,
+        })
     }
 }
 
@@ -70,7 +77,7 @@ pub struct FaultInjector {
     reader: SharedReaderFaults,
     pipeline: SharedPipelineFaults,
     /// Only a server of our own is ever stopped.
-    cluster: Option<Arc<Cluster>>,
+    servers: Option<Servers>,
     waiting: Vec<WaitingFault>,
     active: Vec<ActiveFault>,
     /// When this is cancelled, a server that is down comes back at once.
@@ -84,8 +91,12 @@ impl FaultInjector {
         journal: Journal,
         reader: SharedReaderFaults,
         pipeline: SharedPipelineFaults,
-        cluster: Option<Arc<Cluster>>,
+        publisher: &Server,
     ) -> FaultInjector {
+        let servers = match &publisher.pair {
+            Some(pair) => Some(Servers::Pair(pair.clone())),
+            None => publisher.cluster.clone().map(Servers::One),
+        };
         let waiting = faults.iter().map(|&fault| WaitingFault {
             fault,
             due: start + fault.at.0,
@@ -94,7 +105,7 @@ impl FaultInjector {
             journal,
             reader,
             pipeline,
-            cluster,
+            servers,
             waiting: waiting.collect(),
             active: Vec::new(),
             healing: CancellationToken::new(),
@@ -114,7 +125,7 @@ impl FaultInjector {
     /// Ends the faults that are over, and returns them. Then it begins those that are due.
     pub fn advance(&mut self, now: Instant) -> Vec<EndedFault> {
         let over = self.active.extract_if(.., |active| active.is_over(now));
-        let ended = over.map(|active| active.ended()).collect();
+        let ended = over.filter_map(|active| active.ended()).collect();
         while let Some(index) = self.next_due(now) {
             let WaitingFault { fault, due } = self.waiting.swap_remove(index);
             if let Some(every) = fault.every {
@@ -125,7 +136,11 @@ impl FaultInjector {
                     due: from + every.0,
                 });
             }
-            self.begin(fault);
+            if fault.stops_server() {
+                self.begin_outage(fault);
+            } else {
+                self.begin(fault);
+            }
         }
         self.update_consumers();
         ended
@@ -137,19 +152,20 @@ impl FaultInjector {
         let all = std::mem::take(&mut self.active);
         self.update_consumers();
         let mut ended = Vec::new();
-        for active in all {
-            ended.push(active.ended());
-            if let Some(outage) = active.outage {
+        for mut active in all {
+            if let Some(outage) = &mut active.outage {
                 let _ = outage.await;
             }
+            ended.extend(active.ended());
         }
         ended
     }
 
     fn next_due(&self, now: Instant) -> Option<usize> {
-        self.waiting
-            .iter()
-            .position(|waiting| waiting.due <= now && self.can_begin(&waiting.fault))
+        let all = self.waiting.iter().enumerate();
+        let due = all.filter(|(_, waiting)| waiting.due <= now && self.can_begin(&waiting.fault));
+        let (index, _) = due.min_by_key(|(_, waiting)| waiting.due)?;
+        Some(index)
     }
 
     /// There is one outage at a time. The next waits for the server to be back.
@@ -171,24 +187,36 @@ impl FaultInjector {
         if fault.kind == FaultKind::Disconnect {
             self.reader.lock().disconnect_at = Some(began);
         }
-        let mut outage = None;
-        if fault.stops_server()
-            && let Some(cluster) = self.cluster.clone()
-        {
-            let healing = self.healing.clone();
-            outage = Some(tokio::spawn(async move {
-                if let Err(error) = stop_and_resume(cluster, fault, healing).await {
-                    journal.problem(Reason::FaultFailed {
-                        fault: fault.kind.to_string(),
-                        error: format!("{error:#}"),
-                    });
-                }
-            }));
-        }
+        self.active.push(ActiveFault {
+            fault,
+            began: Arc::new(began.into()),
+            outage: None,
+        });
+    }
+
+    fn begin_outage(&mut self, fault: Fault) {
+        let Some(servers) = self.servers.clone() else {
+            return;
+        };
+        let began = Arc::new(OnceLock::new());
+        let outage = Outage {
+            fault,
+            journal: self.journal.clone(),
+            healing: self.healing.clone(),
+            began: began.clone(),
+        };
+        let task = tokio::spawn(async move {
+            if let Err(error) = outage.inflict(servers).await {
+                outage.journal.problem(Reason::FaultFailed {
+                    fault: fault.kind.to_string(),
+                    error: format!("{error:#}"),
+                });
+            }
+        });
         self.active.push(ActiveFault {
             fault,
             began,
-            outage,
+            outage: Some(task),
         });
     }
 
@@ -209,22 +237,4 @@ impl FaultInjector {
             reader.stays_away |= fault.kind == FaultKind::Disconnect;
         }
     }
-}
-
-async fn stop_and_resume(
-    cluster: Arc<Cluster>,
-    fault: Fault,
-    healing: CancellationToken,
-) -> Result<()> {
-    let stopping = cluster.clone();
-    spawn_blocking(move || match fault.kind {
-        FaultKind::Crash => stopping.crash(),
-        _ => stopping.stop(),
-    })
-    .await??;
-    let length = fault.length.map_or(Duration::ZERO, |length| length.0);
-    healing
-        .run_until_cancelled(tokio::time::sleep(length))
-        .await;
-    spawn_blocking(move || cluster.resume()).await?
 }

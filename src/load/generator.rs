@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
 use super::pool::WriterPool;
+use super::survey::Survey;
 use super::writer::Writer;
 use crate::actor::{ActorContext, Ready, Threads};
 use crate::measure::WriteTally;
@@ -22,6 +24,8 @@ impl Generator {
         let pool = WriterPool {
             load: plan.loads[workload.index].clone(),
             quota: plan.quota(workload.index),
+            survey: Survey::new(workload.ledger.writers()),
+            ended_on_timeline: Mutex::default(),
             workload,
             publisher: context.publisher.clone(),
             journal: context.journal.clone(),
@@ -56,6 +60,11 @@ impl Generator {
 
     pub fn take_tally(&self) -> WriteTally {
         std::mem::take(&mut self.pool.tally.lock())
+    }
+
+    /// Returns the timeline up to which the writers that have ended know what became of their commits.
+    pub fn ended_on_timeline(&self) -> Option<u32> {
+        *self.pool.ended_on_timeline.lock()
     }
 
     pub fn threads_have_ended(&self) -> bool {

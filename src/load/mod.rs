@@ -8,6 +8,7 @@ mod pacer;
 mod pool;
 mod session;
 mod statement;
+mod survey;
 mod timeouts;
 mod waits;
 mod write_error;

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::statement::truncated_tables;
+use super::survey::Survey;
 use super::write_error::WriteError;
 use crate::actor::{Journal, LoadControl};
 use crate::measure::WriteTally;
@@ -28,6 +29,9 @@ pub struct WriterPool {
     pub control: Arc<LoadControl>,
     pub tally: Mutex<WriteTally>,
     pub tables: Tables,
+    pub survey: Survey,
+    /// This is the oldest timeline on which a writer has ended.
+    pub ended_on_timeline: Mutex<Option<u32>>,
     pub has_warned_of_tables_in_use: AtomicBool,
     pub warmup: Duration,
     pub max_outage: Span,

@@ -8,10 +8,11 @@
 //! [Pipelined]: https://www.postgresql.org/docs/current/protocol-flow.html#PROTOCOL-FLOW-PIPELINING
 
 use postgres_protocol::message::frontend;
+use tokio_util::sync::CancellationToken;
 
 use super::encoder::Encoder;
 use super::pool::WriterPool;
-use super::statement::{Ddl, Statement, gid, newest_stamp_sql, publish_sql};
+use super::statement::{Ddl, Statement, gid, newest_stamps_sql, publish_sql};
 use super::timeouts::timeouts_sql;
 use super::waits::{seconds_past_end, wait_for_guards, within_overtime};
 use super::write_error::WriteError;
@@ -35,6 +36,11 @@ pub struct Session<'w> {
     encoder: Encoder<'w>,
     /// Whether a crash can undo a commit that was acknowledged.
     pub is_asynchronous: bool,
+    /// Whether its commits wait for a synchronous standby, where there is one.
+    pub asks_for_standby: bool,
+    pub timeline: Option<u32>,
+    /// This is cancelled once another session has found the primary on a later timeline.
+    pub failed_over: CancellationToken,
     is_pipelining: bool,
     /// Whether BEGIN has been sent for the present transaction.
     has_begun: bool,
@@ -60,9 +66,13 @@ impl<'w> Session<'w> {
         }
         let mut connection = publisher.connect(&settings).await?;
         take_over_writer(&mut connection, workload.run, workload.index, writer).await?;
+        let timeline = publisher.timeline_of(&mut connection).await?;
+        pool.survey
+            .make_if_first(&mut connection, timeline, workload)
+            .await?;
         let gid = gid(workload, writer);
         let sql = format!(
-            "SELECT current_setting('synchronous_commit') = 'off', \
+            "SELECT current_setting('synchronous_commit'), \
              EXISTS (SELECT FROM pg_prepared_xacts WHERE gid = '{gid}')"
         );
         let row = connection.query_one(&sql).await?;
@@ -77,13 +87,17 @@ impl<'w> Session<'w> {
             None
         };
         let encoder = Encoder::new(workload, writer);
+        let level: String = row.get(0)?;
         Ok(Session {
             pool,
             writer,
             connection,
             second,
             encoder,
-            is_asynchronous: row.is(0)?,
+            is_asynchronous: level == "off",
+            asks_for_standby: level != "off" && level != "local",
+            timeline,
+            failed_over: publisher.when_left(timeline),
             is_pipelining: false,
             has_begun: false,
             commit_sent: false,
@@ -113,7 +127,10 @@ impl<'w> Session<'w> {
     pub async fn newest_stamp(&mut self) -> Result<Option<Stamp>, Error> {
         let stamps: Vec<String> = self
             .connection
-            .query_column(&newest_stamp_sql(&self.pool.workload, self.writer))
+            .query_column(&newest_stamps_sql(
+                &self.pool.workload,
+                &self.writer.to_string(),
+            ))
             .await?;
         Ok(stamps
             .first()

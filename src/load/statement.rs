@@ -1,6 +1,8 @@
 //! This file writes the SQL that writers send. It says ONLY wherever a command would also reach a
 //! user's table that inherits from ours.
 
+use std::fmt::Display;
+
 use crate::model::Op;
 use crate::server::only;
 use crate::workload::{LoadTable, Workload};
@@ -62,7 +64,7 @@ impl Ddl {
 }
 
 /// Returns the name under which a writer prepares its transactions, one at a time.
-pub fn gid(workload: &Workload, writer: usize) -> String {
+pub fn gid(workload: &Workload, writer: impl Display) -> String {
     format!("{}_{}_{writer}", workload.run, workload.index)
 }
 
@@ -154,16 +156,17 @@ pub fn publish_sql(workload: &Workload, published: bool) -> String {
     format!("DO $$ BEGIN {body}; END IF; END $$")
 }
 
-/// Returns the query for a writer's newest stamp in the tables. A stamp begins with its writer and
-/// its sequence number.
-pub fn newest_stamp_sql(workload: &Workload, writer: usize) -> String {
+/// Returns the query for the newest stamp in the tables of each writer whose number matches the
+/// regular expression `writers`. A stamp begins with its writer and its sequence number.
+pub fn newest_stamps_sql(workload: &Workload, writers: &str) -> String {
     let selects: Vec<String> = workload
         .tables()
         .map(|table| format!("SELECT stamp FROM ONLY {}", workload.qualified_name(table)))
         .collect();
     format!(
-        "SELECT stamp FROM ({}) AS every_table WHERE stamp LIKE '{writer} %' \
-         ORDER BY split_part(stamp, ' ', 2)::bigint DESC LIMIT 1",
+        "SELECT DISTINCT ON (split_part(stamp, ' ', 1)) stamp FROM ({}) AS every_table \
+         WHERE stamp ~ '^{writers} ' \
+         ORDER BY split_part(stamp, ' ', 1), split_part(stamp, ' ', 2)::bigint DESC",
         selects.join(" UNION ALL ")
     )
 }

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use tokio_util::sync::CancellationToken;
+
 use super::pacer::{OVERTIME_SECONDS, Pacer};
 use super::pool::{TableAccess, WriterPool};
 use super::session::Session;
@@ -10,9 +12,9 @@ use super::waits::{HELD_UP_SECONDS, seconds_past_end, wait_for_guards, within_ov
 use super::write_error::WriteError;
 use crate::Error;
 use crate::measure::LatestTimes;
-use crate::model::{EventKind, Reason, Stage};
+use crate::model::{EventKind, Loss, Reason, Stage};
 use crate::plan::Arrivals;
-use crate::server::Backoff;
+use crate::server::{Backoff, failed_over};
 use crate::workload::{Effect, Fate, Stamp, WriterCursor};
 
 /// tokio's timer ticks once a millisecond, so the end of a wait is left to the operating system.
@@ -92,6 +94,10 @@ impl<'p> Writer<'p> {
         {
             Some(Ok(())) => {
                 debug_assert!(self.in_flight.is_empty());
+                if let Some(timeline) = self.session.timeline {
+                    let mut ended_on = pool.ended_on_timeline.lock();
+                    *ended_on = Some(timeline.min(ended_on.unwrap_or(timeline)));
+                }
                 self.session.close();
                 return;
             }
@@ -123,9 +129,12 @@ impl<'p> Writer<'p> {
         {
             self.transact(start, due).await?;
         }
-        // Once this writer has left, nobody would notice that a crash undoes its last commits.
-        if self.session.is_asynchronous
-            && let Err(error) = self.session.flush_wal().await
+        // Once this writer has left, nobody would notice that a crash or a failover undoes its last
+        // commits.
+        let left = self.session.failed_over.clone();
+        let is_at_risk = self.session.is_asynchronous || self.pool.workload.always_leaves_witness;
+        if (is_at_risk || left.is_cancelled())
+            && let Err(error) = unless_failed_over(&left, self.session.flush_wal()).await
             && error.is_transient()
         {
             self.recover(false).await?;
@@ -220,6 +229,7 @@ impl<'p> Writer<'p> {
             return Ok(Attempt::NotNow);
         }
         self.notice_emptied_tables(&access);
+        self.cursor.notice_times_emptied(access.times_emptied());
         // Another writer may have trimmed the tables while this one waited for them.
         let trims = is_exclusive && pool.should_trim(self.cursor.next);
         let aborts = planned.aborts && !trims;
@@ -236,16 +246,17 @@ impl<'p> Writer<'p> {
 
         let sent = start.elapsed();
         self.session.start(count > 1);
+        let left = self.session.failed_over.clone();
         let mut result = Ok(());
         if is_exclusive {
-            match self.lock_tables(first).await {
+            match unless_failed_over(&left, self.lock_tables(first)).await {
                 Ok(true) => {}
                 Ok(false) => return Ok(Attempt::TablesInUse),
                 Err(error) => result = Err(error.into()),
             }
         }
         if result.is_ok() {
-            result = self.send(first, count).await;
+            result = unless_failed_over(&left, self.send(first, count)).await;
         }
         let mut commit_time = None;
         if result.is_ok() {
@@ -284,7 +295,7 @@ impl<'p> Writer<'p> {
         );
         match fate {
             Fate::Committed | Fate::RolledBack => Ok(Attempt::Succeeded),
-            Fate::Failed | Fate::Unknown => Ok(Attempt::Failed),
+            Fate::Failed | Fate::Unknown | Fate::Undone => Ok(Attempt::Failed),
         }
     }
 
@@ -389,10 +400,15 @@ impl<'p> Writer<'p> {
         );
         self.pool.journal.event(EventKind::WriterReconnect, text);
         let in_doubt = self.session.commit_sent;
+        let timeline = self.session.timeline;
         let newest = self.recover(in_doubt).await?;
+        let has_failed_over = self.session.timeline != timeline;
         loop {
             let fate = match self.in_flight.front() {
-                Some(effect) if in_doubt => self.cursor.judge(effect, newest),
+                Some(effect) if in_doubt => match self.cursor.judge(effect, newest) {
+                    Fate::Failed if has_failed_over => Fate::Undone,
+                    fate => fate,
+                },
                 _ => Fate::Failed,
             };
             if self.in_flight.len() <= 1 {
@@ -407,10 +423,12 @@ impl<'p> Writer<'p> {
         let pool = self.pool;
         let number = self.cursor.next.writer;
         let was_asynchronous = self.session.is_asynchronous;
+        let old_timeline = self.session.timeline;
+        let asked_for_standby = self.session.asks_for_standby;
         let reconnect = Backoff::retry(async || {
             let mut session = Session::open(pool, number).await?;
             let mut newest = None;
-            if in_doubt || was_asynchronous {
+            if (in_doubt || was_asynchronous) && session.timeline == old_timeline {
                 newest = session.newest_stamp().await?;
             }
             if was_asynchronous {
@@ -425,10 +443,36 @@ impl<'p> Writer<'p> {
         };
         let (session, newest) = reconnected?;
         self.session = session;
+        if self.session.timeline != old_timeline
+            && let Some(timeline) = old_timeline
+            && let Some(survivors) = pool.survey.take(number).await
+        {
+            let mut tally = pool.tally.lock();
+            let commits = self.cursor.fail_over(&survivors, &mut tally.counts);
+            if commits > 0 {
+                tally.losses.push(Loss {
+                    timeline,
+                    commits,
+                    asked_for_standby,
+                });
+            }
+            return Ok(survivors.newest);
+        }
         if was_asynchronous {
             self.cursor
                 .doubt_after(newest, &mut pool.tally.lock().counts);
         }
         Ok(newest)
+    }
+}
+
+/// A primary that has been replaced may never answer, or may go on taking commits that are lost.
+async fn unless_failed_over<T, E: From<Error>>(
+    left: &CancellationToken,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    match left.run_until_cancelled(work).await {
+        Some(result) => result,
+        None => Err(failed_over().into()),
     }
 }

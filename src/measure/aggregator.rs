@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::delivery::Delivery;
 use super::events::{Recoveries, RecoveryProgress, TimedEvent};
+use super::failovers::Failovers;
 use super::observed::PublisherStatus;
 use super::rates::{Rates, WriteTally, requested_between};
 use super::snapshot::{ConsumerStatus, ProcessUsage, Snapshot};
@@ -52,6 +53,7 @@ pub struct Aggregator {
     /// These are the first reader's, and the pipeline's from its restarts.
     recoveries: Recoveries,
     pipeline_recoveries: Recoveries,
+    failovers: Failovers,
     process_read_at: Instant,
 }
 
@@ -65,6 +67,7 @@ impl Aggregator {
             timeline: Timeline::default(),
             recoveries: Recoveries::default(),
             pipeline_recoveries: Recoveries::default(),
+            failovers: Failovers::default(),
             process_read_at: start,
         }
     }
@@ -191,6 +194,9 @@ impl Aggregator {
             }
         }
         self.merge_entries(readings.entries);
+        let losses = readings.written.into_iter().flat_map(|tally| tally.losses);
+        self.failovers.add_losses(losses, &mut self.snapshot.events);
+        self.snapshot.failovers.clone_from(&self.failovers.totals);
 
         self.follow_recoveries(&point, self.pipeline_rows() - pipeline_rows_before);
         self.timeline.extend(&mut self.snapshot.timeline, point);
@@ -251,6 +257,7 @@ impl Aggregator {
     fn merge_publisher(&mut self, publisher: PublisherStatus, point: &mut Point) {
         let snapshot = &mut self.snapshot;
         snapshot.publisher_is_up = publisher.is_up;
+        snapshot.publisher_timeline = publisher.timeline;
         snapshot.longest_blind_seconds = publisher.longest_blind.as_secs_f64();
         snapshot.clock = publisher.clock;
         snapshot.other_slots.clear();
@@ -337,11 +344,15 @@ impl Aggregator {
             kind,
             consumer,
             text,
+            failover,
         } in entries.events
         {
             let at_seconds = self.seconds_at(at);
             if kind.is_fault() {
                 self.recoveries_from(kind).fault_began(kind, at_seconds);
+            }
+            if let Some(report) = &failover {
+                self.failovers.add_failover(report);
             }
             self.snapshot.events.push(Event {
                 at_seconds,
@@ -349,6 +360,7 @@ impl Aggregator {
                 text,
                 consumer,
                 fault: None,
+                failover,
             });
         }
     }

@@ -123,6 +123,14 @@ impl CommitClock {
         };
     }
 
+    /// Takes the next poll to be of another server, whose clock gave the times of commits after `fork`.
+    pub fn cut_back_to(&mut self, fork: Lsn) {
+        self.poll.flush = self.poll.flush.min(fork);
+        for step in &mut self.steps {
+            step.before.flush = step.before.flush.min(fork);
+        }
+    }
+
     /// Returns what the server's clock shows now.
     #[inline]
     pub fn server_now(&self) -> Timestamp {

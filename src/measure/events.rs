@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use crate::model::{Event, EventKind, FaultReport};
+use crate::model::{Event, EventKind, FailoverReport, FaultReport};
 
 const MAX_EVENTS: usize = 1000;
 /// When the list is full, the oldest event after these makes room.
@@ -18,6 +18,7 @@ pub struct TimedEvent {
     pub kind: EventKind,
     pub consumer: Option<String>,
     pub text: String,
+    pub failover: Option<FailoverReport>,
 }
 
 #[derive(Debug, Clone, Default)]

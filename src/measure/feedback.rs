@@ -40,6 +40,10 @@ impl Feedback {
         self.intervals.record(interval.as_micros() as u64);
     }
 
+    pub fn cut_back_to(&mut self, fork: Lsn) {
+        self.confirmed.cut_back_to(fork);
+    }
+
     /// Returns when `position` was first seen to be confirmed.
     pub fn confirmed_at(&self, position: Lsn) -> Option<Instant> {
         self.confirmed.reached(position)

@@ -43,8 +43,18 @@ struct ConsumerPosition {
     peak_behind: Option<Behind>,
 }
 
+/// Where a new timeline has branched off the one before. No later LSN means what it did.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fork {
+    pub timeline: u32,
+    pub lsn: Lsn,
+    /// Otherwise the fork lies at or before `lsn`.
+    pub is_exact: bool,
+}
+
 /// A copy of what is known of the publisher at one moment.
 pub struct PublisherStatus {
+    pub timeline: Option<u32>,
     pub is_up: bool,
     pub is_measuring: bool,
     pub longest_blind: Duration,
@@ -60,6 +70,9 @@ pub struct Observed {
     pub slots: Slots,
     /// The publisher's flush position at the last poll.
     pub flush: Lsn,
+    pub timeline: Option<u32>,
+    /// This is from the last time that another server took the publisher's place.
+    pub last_fork: Option<Fork>,
     /// When the query for the latest list of slots was sent.
     pub slots_polled_at: Option<Instant>,
     /// When the server last turned the monitor away, because it was shutting down or starting.
@@ -102,6 +115,24 @@ impl Observed {
         self.slots_polled_at = Some(asked_at);
     }
 
+    /// Starts afresh with another server, which has the WAL up to `fork` and a `clock` of its own.
+    pub fn record_failover(&mut self, fork: Fork, clock: ServerClock) {
+        self.last_fork = Some(fork);
+        self.clock = Some(clock);
+        self.positions.cut_back_to(fork.lsn);
+        self.slots.cut_back_to(fork.lsn);
+        for consumer in &mut self.consumers {
+            if let Some((position, _)) = &mut consumer.latest {
+                *position = fork.lsn.min(*position);
+            }
+        }
+    }
+
+    /// Returns how long ago the last poll was.
+    pub fn poll_age(&self, now: Instant) -> Duration {
+        now - self.polled_at.unwrap_or(now)
+    }
+
     pub fn record_failed_poll(&mut self) {
         self.polling_fails = true;
     }
@@ -131,6 +162,7 @@ impl Observed {
     pub fn publisher_status(&self, now: Instant, wall_clock: Timestamp) -> PublisherStatus {
         PublisherStatus {
             is_up: self.publisher_is_up(now),
+            timeline: self.timeline,
             is_measuring: self.is_measuring(now),
             longest_blind: self.longest_blind(now),
             clock: self.clock.map(|clock| ClockReport {

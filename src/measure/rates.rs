@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{Samples, WriteCounts};
+use crate::model::{Loss, Samples, WriteCounts};
 use crate::plan::Load;
 
 /// Sending the last transaction no later than this after the end does not lengthen the load.
@@ -32,6 +32,8 @@ pub struct WriteTally {
     pub samples: Samples,
     /// Whether another session has kept them from emptying or altering their tables for a while.
     pub waited_for_tables: bool,
+    /// These go to the failovers' events, and are not added up here.
+    pub losses: Vec<Loss>,
 }
 
 impl WriteTally {

@@ -87,6 +87,15 @@ impl Slots {
         }
     }
 
+    /// Forgets what the slots of a former primary had confirmed beyond `fork`, and at what rate.
+    pub fn cut_back_to(&mut self, fork: Lsn) {
+        for slot in self.by_name.values_mut() {
+            slot.confirmed = slot.confirmed.min(Some(fork));
+            slot.feedback.cut_back_to(fork);
+            slot.history.clear();
+        }
+    }
+
     /// Takes one poll. Peaks of `behind` are kept only if `is_measuring`.
     pub fn observe(
         &mut self,

@@ -10,9 +10,9 @@ use super::trend::Trend;
 use crate::Timestamp;
 use crate::model::{
     Behind, CapacityReport, ClockReport, ConsumerId, ConsumerKind, DiffProgress, DiffReport,
-    FeedbackReport, Latencies, Phase, PhaseSpan, PipelineReport, Point, Reason, RehearsalReport,
-    RunId, ServerReport, SlotReport, SubscriptionReport, TableComparison, Verdict, WaitReport,
-    add_latencies,
+    FailoverTotals, FeedbackReport, Latencies, Phase, PhaseSpan, PipelineReport, Point, Reason,
+    RehearsalReport, RunId, ServerReport, SlotReport, SubscriptionReport, TableComparison, Verdict,
+    WaitReport, add_latencies,
 };
 use crate::plan::Plan;
 use crate::replication::StreamOptions;
@@ -49,6 +49,8 @@ pub struct Snapshot {
     /// The readers come first.
     pub consumers: Vec<ConsumerSnapshot>,
     pub publisher_is_up: bool,
+    /// That of a standby is not known.
+    pub publisher_timeline: Option<u32>,
     pub clock: Option<ClockReport>,
     /// The longest time in which polling failed, so that `behind` was unknown.
     pub longest_blind_seconds: f64,
@@ -56,6 +58,7 @@ pub struct Snapshot {
     pub other_slots: Vec<SlotReport>,
     pub timeline: Vec<Point>,
     pub events: EventLog,
+    pub failovers: Option<FailoverTotals>,
     pub warnings: Vec<String>,
     pub process: Option<ProcessUsage>,
     /// Whether the run has ended. Until then its verdict is never a pass.
@@ -160,6 +163,8 @@ impl Snapshot {
             other_slots: Vec::new(),
             timeline: Vec::new(),
             events: EventLog::default(),
+            failovers: None,
+            publisher_timeline: None,
             warnings: Vec::new(),
             process: None,
             is_complete: false,

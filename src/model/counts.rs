@@ -91,6 +91,7 @@ pub struct WriteCounts {
     /// These were counted as committed earlier, and a crash may have undone them. When the counts
     /// are added to a total, they move from its `committed` to its `unknown`.
     pub doubted: u64,
+    /// These were counted as published earlier, and a crash or a failover may have undone them.
     pub doubted_published: u64,
 }
 

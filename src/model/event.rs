@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use strum::{Display, VariantArray};
 
+use super::failover::FailoverReport;
 use super::keyword::serde_as_keyword;
 
 /// Something that the user should hear of at once.
@@ -22,7 +23,10 @@ pub enum EventKind {
     Disconnect,
     Restart,
     Crash,
+    Switchover,
     ConsumerRestart,
+    /// A command of `--at` has started or ended.
+    Command,
     StreamLost,
     Reconnect,
     Gap,
@@ -33,7 +37,9 @@ pub enum EventKind {
     /// A slot that was dropped has been made again, under the same name.
     SlotReturned,
     SlotInvalidated,
+    /// Each of these comes with a `Failover`, which has the figures.
     NewTimeline,
+    Failover,
     ClockStep,
 }
 serde_as_keyword!(EventKind);
@@ -41,10 +47,10 @@ serde_as_keyword!(EventKind);
 impl EventKind {
     /// Whether walsoak injected it on purpose.
     pub fn is_fault(self) -> bool {
-        use EventKind::{ConsumerRestart, Crash, Disconnect, Restart, Slow, Stall};
+        use EventKind::{ConsumerRestart, Crash, Disconnect, Restart, Slow, Stall, Switchover};
         matches!(
             self,
-            Stall | Slow | Disconnect | Restart | Crash | ConsumerRestart
+            Stall | Slow | Disconnect | Restart | Crash | Switchover | ConsumerRestart
         )
     }
 }
@@ -60,6 +66,8 @@ pub struct Event {
     /// Only an injected fault has this.
     #[serde(flatten)]
     pub fault: Option<FaultReport>,
+    #[serde(flatten)]
+    pub failover: Option<FailoverReport>,
 }
 
 /// How the first reader recovered from an injected fault, or the pipeline from its restart.

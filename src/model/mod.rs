@@ -11,6 +11,7 @@ mod diff;
 pub mod distribution;
 mod episode;
 mod event;
+mod failover;
 mod finding;
 pub mod keyword;
 pub mod names;
@@ -48,6 +49,7 @@ pub use diff::{
 pub use distribution::{Latency, Sizes};
 pub use episode::{Activity, Episode, EpisodeTransaction, HeldWal, Spell};
 pub use event::{Event, EventKind, FaultReport, Note};
+pub use failover::{FailoverProblem, FailoverReport, FailoverTotals, Loss};
 pub use finding::{Finding, FindingCounts, FindingKind};
 pub use phase::{Phase, PhaseSpan};
 pub use pipeline::{Guarantee, PassedOver, PipelineFormat, PipelineReport, TransactionId};

@@ -5,6 +5,7 @@ use std::fmt;
 use super::capacity::SearchProblem;
 use super::consumer::ConsumerId;
 use super::consumer_problem::ConsumerProblem;
+use super::failover::FailoverProblem;
 use super::finding::FindingKind;
 use super::pipeline_problem::PipelineProblem;
 use super::rehearsal_problem::RehearsalProblem;
@@ -52,6 +53,7 @@ pub enum Reason {
     },
 
     Pipeline(PipelineProblem),
+    Failover(FailoverProblem),
     Rehearsal(RehearsalProblem),
 
     // These concern the limits. A lag without a `load` is that of the whole stream.
@@ -220,6 +222,7 @@ impl Reason {
             Reason::Slot { problem, .. } => problem.verdict(),
             Reason::Rehearsal(problem) => problem.verdict(),
             Reason::Pipeline(problem) => problem.verdict(),
+            Reason::Failover(problem) => problem.verdict(),
             Reason::Findings { .. }
             | Reason::TableDiffers { .. }
             | Reason::LagAboveLimit { .. }
@@ -287,6 +290,7 @@ impl fmt::Display for Reason {
             Reason::Consumer(problem) => problem.fmt(f),
             Reason::Rehearsal(problem) => problem.fmt(f),
             Reason::Pipeline(problem) => problem.fmt(f),
+            Reason::Failover(problem) => problem.fmt(f),
             Reason::Subscription { name, problem } => write!(f, "subscription {name} {problem}"),
             Reason::TableDiffers { difference } => f.write_str(difference),
             Reason::NotCompared => f.write_str("the subscriber's tables were not compared"),

@@ -51,6 +51,11 @@ impl WalGuard {
         }
     }
 
+    /// Has each slot's growth count from the next poll.
+    pub fn start_afresh(&self) {
+        self.initial.lock().clear();
+    }
+
     /// Whether the run made `slot`, or its rehearsal's subscription did.
     pub fn is_ours(&self, slot: &SlotRow, all: &[SlotRow]) -> bool {
         if !SlotRow::is_for_initial_copy(&slot.name) {

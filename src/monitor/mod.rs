@@ -4,6 +4,7 @@
 mod guard;
 mod reader_watch;
 mod slot_watch;
+mod timeline_watch;
 
 use std::convert::Infallible;
 use std::io::ErrorKind;
@@ -17,6 +18,7 @@ pub use guard::InitialRetainedWal;
 use guard::WalGuard;
 use reader_watch::{Newcomer, ReaderWatch};
 use slot_watch::{SlotPoll, SlotWatch};
+use timeline_watch::{TimelineWatch, keep_cleaning_former_primaries};
 
 use crate::actor::{ActorContext, Ready, Threads};
 use crate::connect::Connection;
@@ -25,8 +27,8 @@ use crate::model::names::some_of;
 use crate::model::units::seconds;
 use crate::model::{EventKind, Reason, ServerRole, SlotProblem, SlotRow, absent_standbys};
 use crate::server::{
-    Backoff, PositionPoll, SlotPoller, foreign_publishers, is_synchronous_standby, poll_position,
-    poll_timeline, slot_readers, within_answer_limit,
+    Backoff, PositionPoll, SlotPoller, failed_over, foreign_publishers, is_synchronous_standby,
+    poll_position, slot_readers, within_answer_limit,
 };
 use crate::{Error, Lsn, sqlstate};
 
@@ -62,24 +64,28 @@ impl Monitor {
         initial_retained_wal: InitialRetainedWal,
     ) -> Result<()> {
         let guard = WalGuard::new(info.id, &info.plan, initial_retained_wal);
+        let (its_context, its_info) = (context.clone(), info.clone());
         let poller = Poller {
             slot_watch: SlotWatch::new(context.clone(), info.clone(), guard),
             reader_watch: ReaderWatch::new(&info.plan, &context.publisher.facts.slots),
             has_looked_under_load: false,
+            timeline_watch: TimelineWatch::new(context.clone(), info.clone()),
             context,
             info,
             slots_wanted: self.slots_wanted.clone(),
             slot_poller: SlotPoller::default(),
             needs_statistics: false,
-            timeline: None,
-            was_standby: false,
-            is_new_connection: true,
+
             has_warned_of_publishers: false,
             has_aborted: false,
         };
-        self.threads
-            .launch("monitor", async move |ready| poller.run(ready).await)
-            .await
+        let work = async move |ready| {
+            tokio::select! {
+                () = poller.run(ready) => {}
+                () = keep_cleaning_former_primaries(its_context, its_info) => {}
+            }
+        };
+        self.threads.launch("monitor", work).await
     }
 
     /// Asks for the slots to be polled at once.
@@ -103,11 +109,7 @@ struct Poller {
     slot_poller: SlotPoller,
     /// Whether the next poll of the slots was asked for, and so must be complete.
     needs_statistics: bool,
-    /// This is the last that was known. That of a standby is not.
-    timeline: Option<u32>,
-    was_standby: bool,
-    /// Whether the present connection has yet to be polled. It may lead to another server.
-    is_new_connection: bool,
+    timeline_watch: TimelineWatch,
     has_warned_of_publishers: bool,
     has_aborted: bool,
 }
@@ -120,10 +122,17 @@ impl Poller {
         };
         let mut connection = ready.report(connected);
         while let Some(mut open) = connection {
-            let Some(Err(error)) = stop.run_until_cancelled(self.keep_polling(&mut open)).await
-            else {
-                open.close();
-                return;
+            let left = self
+                .context
+                .publisher
+                .when_left(self.timeline_watch.timeline);
+            let error = tokio::select! {
+                Err(error) = self.keep_polling(&mut open) => error,
+                () = left.cancelled() => failed_over(),
+                () = stop.cancelled() => {
+                    open.close();
+                    return;
+                }
             };
             drop(open);
             connection = stop
@@ -135,7 +144,7 @@ impl Poller {
 
     async fn connect(&mut self) -> Result<Connection, Error> {
         let mut connection = self.context.publisher.admin().await?;
-        self.is_new_connection = true;
+        self.timeline_watch.is_new_connection = true;
         self.slot_watch.connection_was_lost();
         self.slot_poller = SlotPoller::default();
         for _ in 0..FIRST_ROUND_TRIPS {
@@ -236,12 +245,8 @@ impl Poller {
             slots = Some(within_answer_limit(poll).await?);
         }
         let poll = within_answer_limit(poll_position(connection)).await?;
-        // A timeline begins only with a promotion, of this server or of another.
-        if self.is_new_connection || self.was_standby != poll.is_standby {
-            let timeline = within_answer_limit(poll_timeline(connection)).await?;
-            self.follow_timeline(timeline, poll.flush);
-            self.was_standby = poll.is_standby;
-            self.is_new_connection = false;
+        if self.timeline_watch.take(&poll, connection).await? {
+            self.slot_watch.start_afresh();
         }
         let step = self
             .context
@@ -300,33 +305,6 @@ impl Poller {
         observed.record_slots(slots, asked_at, poll.at);
         if let Some(names) = &absent {
             observed.slots.note_absent_standbys(slots, names);
-        }
-    }
-
-    fn follow_timeline(&mut self, timeline: Option<u32>, flush: Lsn) {
-        let Some(timeline) = timeline else {
-            return;
-        };
-
-        let before = self.timeline.replace(timeline);
-        let is_another = before.is_some_and(|before| before != timeline);
-        if !is_another && !self.was_standby {
-            return;
-        }
-        let journal = &self.context.journal;
-        journal.event(
-            EventKind::NewTimeline,
-            format!("the publisher is now on timeline {timeline}, at {flush}"),
-        );
-        self.context.observed.lock().positions.cut_back_to(flush);
-        // A standby that is promoted under our eyes keeps all that its slots have sent.
-        if self.is_new_connection
-            && let Some(slot) = self.info.plan.limits.judge_slot.clone()
-        {
-            journal.objection(Reason::Slot {
-                slot,
-                problem: SlotProblem::NewTimeline,
-            });
         }
     }
 

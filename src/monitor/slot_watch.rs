@@ -48,6 +48,11 @@ impl SlotWatch {
         self.changes.forget_statistics();
     }
 
+    /// Takes the next poll to be of another server, whose slots retain other WAL.
+    pub fn start_afresh(&mut self) {
+        self.guard.start_afresh();
+    }
+
     /// Returns how much WAL has been flushed that no poll of the slots has seen.
     pub fn unseen_bytes(&self, flush: Lsn) -> u64 {
         flush.bytes_since(self.last_flush.unwrap_or(flush))
@@ -85,7 +90,9 @@ impl SlotWatch {
     }
 
     fn warn_of_absent_standbys(&mut self, poll: &SlotPoll<'_>) {
-        if poll.absent_standbys == self.last_absent_standbys.as_deref() {
+        // The standby of a throwaway pair is away after each of its faults.
+        let is_expected = self.context.publisher.pair.is_some();
+        if is_expected || poll.absent_standbys == self.last_absent_standbys.as_deref() {
             return;
         }
         self.last_absent_standbys = poll.absent_standbys.map(str::to_owned);

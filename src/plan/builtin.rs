@@ -20,6 +20,7 @@ pub const ALL: &[(&str, &str)] = scenarios![
     "toast",
     "unpublished",
     "torture",
+    "failover",
     "publication-race",
     "lost-subabort"
 ];

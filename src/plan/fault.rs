@@ -18,6 +18,8 @@ pub enum FaultKind {
     Disconnect,
     Restart,
     Crash,
+    Failover,
+    Switchover,
     #[strum(serialize = "consumer-restart")]
     ConsumerRestart,
 }
@@ -34,6 +36,9 @@ pub struct Fault {
     pub length: Option<Span>,
     pub rows_per_second: Option<PerSecond>,
     pub every: Option<Span>,
+    /// For this long before a failover or a switchover, the standby receives nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standby_behind: Option<Span>,
 }
 
 impl Fault {
@@ -45,6 +50,7 @@ impl Fault {
             length: Some(length),
             rows_per_second: None,
             every: None,
+            standby_behind: None,
         }
     }
 
@@ -53,7 +59,11 @@ impl Fault {
     }
 
     pub fn stops_server(&self) -> bool {
-        matches!(self.kind, FaultKind::Restart | FaultKind::Crash)
+        matches!(self.kind, FaultKind::Restart | FaultKind::Crash) || self.promotes_standby()
+    }
+
+    pub fn promotes_standby(&self) -> bool {
+        matches!(self.kind, FaultKind::Failover | FaultKind::Switchover)
     }
 
     /// Returns the rows a second that a fault which holds the reader back leaves it.
@@ -67,7 +77,9 @@ impl Fault {
             FaultKind::Slow => EventKind::Slow,
             FaultKind::Disconnect => EventKind::Disconnect,
             FaultKind::Restart => EventKind::Restart,
-            FaultKind::Crash => EventKind::Crash,
+            // The event `failover` is the new timeline, whatever has caused it.
+            FaultKind::Crash | FaultKind::Failover => EventKind::Crash,
+            FaultKind::Switchover => EventKind::Switchover,
             FaultKind::ConsumerRestart => EventKind::ConsumerRestart,
         }
     }
@@ -79,6 +91,9 @@ impl Fault {
         let has_row_limit = self.row_limit() > 0.0;
         if has_row_limit != (self.kind == FaultKind::Slow) {
             return Err("rows_per_second, above 0, goes with kind = \"slow\" and only there");
+        }
+        if self.standby_behind.is_some() && !self.promotes_standby() {
+            return Err("standby_behind goes with kind = \"failover\" or \"switchover\"");
         }
         let Some(every) = self.every else {
             return Ok(());
@@ -104,11 +119,32 @@ impl fmt::Display for Fault {
             FaultKind::Disconnect => f.write_str("the reader is disconnected")?,
             FaultKind::Restart => f.write_str("the server is restarted")?,
             FaultKind::Crash => f.write_str("the server is crashed")?,
+            FaultKind::Failover => f.write_str("the primary is crashed")?,
+            FaultKind::Switchover => f.write_str("the primary is shut down")?,
             FaultKind::ConsumerRestart => f.write_str("the consumer's command is killed")?,
         }
         if let Some(length) = self.length {
             write!(f, " for {length}")?;
         }
+        if self.promotes_standby() {
+            f.write_str(", and its standby is promoted")?;
+        }
+        if let Some(behind) = self.standby_behind {
+            write!(f, " after being held back for {behind}")?;
+        }
         Ok(())
+    }
+}
+
+/// A command of the user's that `--at` runs. It may hold a password, so it is never shown.
+#[derive(Clone)]
+pub struct TimedCommand {
+    pub at: Span,
+    pub line: String,
+}
+
+impl fmt::Debug for TimedCommand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the command of --at {}", self.at)
     }
 }

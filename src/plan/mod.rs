@@ -16,7 +16,7 @@ use std::ffi::OsString;
 use std::str::FromStr;
 use std::time::Duration;
 
-pub use fault::{Fault, FaultKind};
+pub use fault::{Fault, FaultKind, TimedCommand};
 pub use limits::Limits;
 pub use load::{Arrivals, Load, Writers};
 pub use pipeline::{PipelineInput, PipelinePlan};
@@ -57,6 +57,8 @@ pub struct Plan {
     pub is_part_of_search: bool,
     pub source: Source,
     pub slot: SlotPlan,
+    /// Whether our durable slots are failover slots, which standbys can synchronize.
+    pub failover_slot: bool,
     pub stream: StreamPlan,
     pub subscriber: Option<SubscriberPlan>,
     pub pipeline: Option<PipelinePlan>,
@@ -69,6 +71,7 @@ pub struct Plan {
     pub warmup: Span,
     pub limits: Limits,
     pub faults: Vec<Fault>,
+    pub timed_commands: Vec<TimedCommand>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -185,6 +188,22 @@ impl Plan {
             return WATCH_DRAIN_LIMIT;
         }
         Duration::MAX
+    }
+
+    /// Whether the run has slots of its own that outlive their connections.
+    pub fn makes_durable_slots(&self) -> bool {
+        let pipeline_makes_one = self.pipeline.as_ref().is_some_and(PipelinePlan::makes_slot);
+        self.slot == SlotPlan::Durable || self.makes_subscription() || pipeline_makes_one
+    }
+
+    /// Whether a fault promotes a standby, which the throwaway server must then have.
+    pub fn needs_standby(&self) -> bool {
+        self.faults.iter().any(Fault::promotes_standby)
+    }
+
+    /// Whether the user has prepared for a failover, or asked for one.
+    pub fn expects_failover(&self) -> bool {
+        self.failover_slot || self.needs_standby() || !self.timed_commands.is_empty()
     }
 
     pub fn has_reader(&self) -> bool {

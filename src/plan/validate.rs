@@ -24,6 +24,13 @@ impl Plan {
         self.validate_pipeline()?;
         self.validate_their_publication(is_local)?;
         self.validate_limits()?;
+        if !is_local && self.needs_standby() {
+            return Err(
+                "walsoak promotes only a standby of its own: use --local. On a cluster of yours, \
+                take another workload, and add --failover-slot --at TIME 'YOUR SWITCHOVER COMMAND'"
+                    .into(),
+            );
+        }
         if !is_local && self.faults.iter().any(Fault::stops_server) {
             return Err(
                 "walsoak restarts or crashes only its own server: use --local, or take \
@@ -204,6 +211,11 @@ impl Plan {
                     "the run ends before the {} begins, at {}",
                     fault.kind, fault.at
                 ));
+            }
+        }
+        for command in &self.timed_commands {
+            if end <= command.at {
+                warnings.push(format!("the run ends before {command:?} is run"));
             }
         }
         warnings

@@ -49,6 +49,7 @@ pub struct Inspection {
 pub async fn inspect(mut plan: Plan, target: &Target, objects: RunObjects) -> Result<Inspection> {
     let run = RunId::random();
     let mut publisher = Server::survey(&target.publisher, run, objects.on_publisher).await?;
+    publisher.needs_primary = plan.has_workload();
     publisher.their_publication = plan.add_to_publication.clone();
     let left_out = fit_loads(&mut plan, &publisher.facts);
     let mut subscriber = None;

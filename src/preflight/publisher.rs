@@ -98,6 +98,9 @@ fn reading(list: &mut Checklist, facts: &Facts, plan: &Plan) {
     if !matches!(plan.slot, SlotPlan::Consume(_)) {
         list.add(&[Settings, Slots], resources::slots(facts, plan));
     }
+    if plan.failover_slot {
+        list.add(&[Role, Settings], failover_slot(facts));
+    }
     // A subscription's slot has a check of its own.
     if let SlotPlan::Copy(name) = &plan.slot
         && plan.existing_subscription().is_none()
@@ -113,6 +116,33 @@ fn reading(list: &mut Checklist, facts: &Facts, plan: &Plan) {
             list.add(&[Publications], publication(facts, name));
         }
     }
+}
+
+fn failover_slot(facts: &Facts) -> Check {
+    const NAME: &str = "failover slot";
+    if facts.major < 17 {
+        let text = format!(
+            "--failover-slot needs PostgreSQL 17 or newer, and this server is {}, where a failover \
+             loses every logical slot. Leave it out: the run then goes on with a gap",
+            facts.major
+        );
+        return Check::failure(NAME, text);
+    }
+    if facts.report.standby {
+        return Check::failure(
+            NAME,
+            "a standby cannot make a failover slot: connect to the primary",
+        );
+    }
+    if facts.setting("synchronized_standby_slots").is_empty() {
+        let text = "synchronized_standby_slots is empty, so a consumer can receive commits that no \
+                    standby has, and that a failover then undoes: list the standby's slot there";
+        return Check::warning(NAME, text);
+    }
+    Check::ok(
+        NAME,
+        "it waits for the standbys in synchronized_standby_slots",
+    )
 }
 
 pub fn may_replicate(facts: &Facts) -> Check {

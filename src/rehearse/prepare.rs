@@ -201,6 +201,7 @@ impl Preparation<'_> {
         let endpoint = Endpoint {
             settings: host.settings.with_database(&id.to_string()),
             cluster: host.cluster.clone(),
+            pair: None,
         };
         Ok(Server::find(&endpoint, id, ObjectList::default()).await?)
     }

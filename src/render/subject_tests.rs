@@ -124,6 +124,7 @@ fn the_readers_diagnosis_is_not_the_subjects() {
 fn a_dropped_slot_is_listed_in_the_summary() {
     let mut run = plain_run();
     run.events.push(Event {
+        failover: None,
         at_seconds: 5.0,
         kind: EventKind::SlotDropped,
         text: "slot cdc is gone".into(),

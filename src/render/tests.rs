@@ -170,6 +170,7 @@ fn a_finding_and_an_event_name_their_consumer() {
             text: "number 7".into(),
         });
         run.events.push(Event {
+            failover: None,
             at_seconds: 5.0,
             kind: EventKind::Stall,
             text: "for a while".into(),

@@ -91,11 +91,22 @@ impl Client {
                 "two-phase decoding needs PostgreSQL 15 or newer, and this server is {major}"
             )));
         }
+        if options.failover && major < 17 {
+            return Err(Error::Settings(format!(
+                "a failover slot needs PostgreSQL 17 or newer, and this server is {major}"
+            )));
+        }
+        // PostgreSQL 14 has only the older syntax, which lacks FAILOVER.
+        let option_list = match (options.failover, options.two_phase) {
+            (true, true) => "(SNAPSHOT 'nothing', FAILOVER, TWO_PHASE)",
+            (true, false) => "(SNAPSHOT 'nothing', FAILOVER)",
+            (false, true) => "NOEXPORT_SNAPSHOT TWO_PHASE",
+            (false, false) => "NOEXPORT_SNAPSHOT",
+        };
         let command = format!(
-            "CREATE_REPLICATION_SLOT {}{} LOGICAL pgoutput NOEXPORT_SNAPSHOT{}",
+            "CREATE_REPLICATION_SLOT {}{} LOGICAL pgoutput {option_list}",
             escape_identifier(name),
             if options.durable { "" } else { " TEMPORARY" },
-            if options.two_phase { " TWO_PHASE" } else { "" },
         );
         let result = self.connection.query_one(&command).await;
         let row = result.map_err(with_wal_level_advice)?;

@@ -18,6 +18,9 @@ pub struct SlotOptions {
     /// If this is set, the slot sends transactions when they are prepared. It needs PostgreSQL 15,
     /// and applies to every later stream from the slot.
     pub two_phase: bool,
+    /// If this is set, standbys that synchronize slots keep a copy, which can be read once one of
+    /// them is promoted. It needs PostgreSQL 17 and `durable`.
+    pub failover: bool,
 }
 
 /// Says what the server does with a transaction that outgrows `logical_decoding_work_mem`.

@@ -66,6 +66,7 @@ impl Actors {
             let shape = load.transaction.clone();
             let mut workload = Workload::new(info.id, index, shape, load.writers(), plan.seed);
             workload.first_writer = plan.loads[..index].iter().map(Load::writers).sum();
+            workload.always_leaves_witness = plan.expects_failover();
             let workload = Arc::new(workload);
             generators.push(Generator::new(plan, workload.clone(), &context));
             workloads.push(workload);
@@ -215,6 +216,15 @@ impl Actors {
 
     pub fn writers_have_ended(&self) -> bool {
         self.generators.iter().all(Generator::threads_have_ended)
+    }
+
+    /// Returns the timeline on which the load has ended. Call this once the writers have.
+    pub fn last_timeline_of_load(&self) -> Option<u32> {
+        let of_writers = self
+            .generators
+            .iter()
+            .filter_map(Generator::ended_on_timeline);
+        of_writers.min().or(self.context.publisher.timeline())
     }
 
     /// Ends every thread, and waits for that.

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::actors::Actors;
+use super::other_hosts::clean_other_hosts;
 use super::{CommandState, Observer};
 use crate::Error;
 use crate::model::{Note, Phase, Reason};
@@ -39,6 +40,9 @@ pub async fn clean_up(
             "publication {name:?} may hold walsoak's tables until `walsoak clean` has removed \
              them: {error}"
         ));
+    }
+    if publisher.cluster.is_none() {
+        warnings.extend(clean_other_hosts(publisher, &actors.info.plan, observer).await);
     }
     // A throwaway server takes everything with it.
     if actors.info.plan.pipeline.is_some() && publisher.cluster.is_none() {

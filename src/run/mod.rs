@@ -7,6 +7,7 @@
 mod actors;
 mod clean;
 mod log;
+mod other_hosts;
 mod supervisor;
 #[cfg(test)]
 mod tests;

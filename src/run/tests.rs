@@ -34,6 +34,7 @@ async fn a_panic_leaves_nothing_on_the_server() {
         publisher: Endpoint {
             settings: settings.clone(),
             cluster: None,
+            pair: None,
         },
         subscriber: None,
     };

@@ -38,6 +38,17 @@ pub fn config_of(plan: &Plan) -> Value {
     if let Some(name) = &plan.add_to_publication {
         config["add_to_publication"] = json!(name);
     }
+    if plan.failover_slot {
+        config["failover_slot"] = json!(true);
+    }
+    if !plan.timed_commands.is_empty() {
+        let times: Vec<_> = plan
+            .timed_commands
+            .iter()
+            .map(|command| command.at)
+            .collect();
+        config["commands_at"] = json!(times);
+    }
     if let Some(rehearsal) = &plan.rehearsal {
         config["rehearsal"] = json!(rehearsal);
     }

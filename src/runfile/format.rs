@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::model::{
-    Behind, CapacityReport, ClockReport, ConsumerKind, DiffReport, Event, FeedbackReport,
-    FindingCounts, FindingKind, Latencies, Latency, PhaseSpan, PipelineReport, Point,
-    ProcessReport, RehearsalReport, RowCounts, ServerReport, SessionCounts, SlotReport,
+    Behind, CapacityReport, ClockReport, ConsumerKind, DiffReport, Event, FailoverTotals,
+    FeedbackReport, FindingCounts, FindingKind, Latencies, Latency, PhaseSpan, PipelineReport,
+    Point, ProcessReport, RehearsalReport, RowCounts, ServerReport, SessionCounts, SlotReport,
     SubscriptionReport, TableComparison, TransactionsReport, Verdict, WaitReport,
 };
 
@@ -67,6 +67,7 @@ pub struct RunFile {
     pub events: Vec<Event>,
     /// How many events from the middle of a long run are not in `events`.
     pub events_left_out: u64,
+    pub failovers: Option<FailoverTotals>,
     pub process: Option<ProcessReport>,
 }
 

@@ -56,6 +56,7 @@ impl RunFile {
             timeline: run.timeline.clone(),
             events: run.events.kept.clone(),
             events_left_out: run.events.left_out,
+            failovers: run.failovers.clone(),
             process: run.process.map(|usage| ProcessReport {
                 cpu_seconds: usage.cpu_seconds,
                 peak_resident_bytes: usage.peak_resident_bytes,

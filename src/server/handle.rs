@@ -1,14 +1,19 @@
 //! The handle through which a run opens every session on one server.
 
+use std::io;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use postgres_protocol::escape::escape_literal;
+use tokio_util::sync::CancellationToken;
 
 use super::facts::{Facts, Topic};
 use super::objects::ObjectList;
+use super::poll::poll_timeline;
+use super::route::Route;
 use super::run_lock::register_session;
 use crate::Error;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Pair};
 use crate::connect::{Connection, Settings};
 use crate::model::RunId;
 use crate::replication::{Client, StreamOptions};
@@ -29,12 +34,16 @@ const SQL_SESSION: [(&str, &str); 4] = [
     ("jit", "off"),
 ];
 
+const ADMIN_SESSION: [(&str, &str); 2] = [("synchronous_commit", "local"), ("lock_timeout", "30s")];
+
 /// Says where a server is.
 #[derive(Clone)]
 pub struct Endpoint {
     pub settings: Settings,
     /// This is set if the server is a throwaway one of our own.
     pub cluster: Option<Arc<Cluster>>,
+    /// This is set too if that server has a standby, with which it changes places.
+    pub pair: Option<Arc<Pair>>,
 }
 
 /// One server, as one run sees it.
@@ -42,13 +51,18 @@ pub struct Server {
     /// These are pinned to the host that the first connection reached.
     pub settings: Settings,
     pub cluster: Option<Arc<Cluster>>,
+    pub pair: Option<Arc<Pair>>,
     pub run_id: RunId,
     pub facts: Facts,
     /// What the run has made there.
     pub objects: ObjectList,
     /// This publication of the user's may hold the run's tables too, and no other.
     pub their_publication: Option<String>,
+    /// Whether the run writes there, so that a primary that has been demoted will not do.
+    pub needs_primary: bool,
+    pub(super) route: Mutex<Route>,
     system_id: Option<u64>,
+    may_read_timeline: bool,
 }
 
 impl Server {
@@ -76,9 +90,12 @@ impl Server {
         // This refuses a version that is too old, before any query trips over it.
         StreamOptions::new([""]).proto_for(first.major_version())?;
         let system_id = system_id_if_permitted(&mut first).await?;
+        let may_read_timeline =
+            may_execute(&mut first, "pg_walfile_name(pg_catalog.pg_lsn)").await?;
         let settings = endpoint.settings.pinned_to(&first);
         let mut server = Server {
             cluster: endpoint.cluster.clone(),
+            pair: endpoint.pair.clone(),
             run_id,
             facts: Facts::from_greeting(&first, &settings),
             // What is made on a server of our own goes with that server, so nobody needs to hear
@@ -89,6 +106,9 @@ impl Server {
                 objects
             },
             their_publication: None,
+            needs_primary: false,
+            route: Mutex::new(Route::new(settings.clone())),
+            may_read_timeline,
             system_id,
             settings,
         };
@@ -108,8 +128,9 @@ impl Server {
     /// Looks the server over again, for the same run.
     pub async fn afresh(&self) -> Result<Server, Error> {
         let endpoint = Endpoint {
-            settings: self.settings.clone(),
+            settings: self.present_settings(),
             cluster: self.cluster.clone(),
+            pair: self.pair.clone(),
         };
         Server::find(&endpoint, self.run_id, self.objects.clone()).await
     }
@@ -119,6 +140,33 @@ impl Server {
         self.system_id
     }
 
+    /// Returns the newest timeline that any of our sessions has found a primary on.
+    pub fn timeline(&self) -> Option<u32> {
+        self.route.lock().timeline
+    }
+
+    /// Returns a token that is cancelled once a session has found the primary beyond `timeline`.
+    pub fn when_left(&self, timeline: Option<u32>) -> CancellationToken {
+        self.route.lock().when_left(timeline)
+    }
+
+    /// Returns the timeline of a session's server, unless that is a standby or will not tell.
+    pub async fn timeline_of(&self, connection: &mut Connection) -> Result<Option<u32>, Error> {
+        if !self.may_read_timeline {
+            return Ok(None);
+        }
+        poll_timeline(connection).await
+    }
+
+    /// Names the host on which the primary was last found.
+    pub fn present_host(&self) -> String {
+        self.route.lock().settings.first_host()
+    }
+
+    fn present_settings(&self) -> Settings {
+        self.route.lock().settings.clone()
+    }
+
     pub fn is_same_cluster(&self, other: &Server) -> bool {
         self.system_id == other.system_id && self.facts.usage.started == other.facts.usage.started
     }
@@ -126,20 +174,27 @@ impl Server {
     /// Opens a session for SQL, with `settings` on top of our usual ones.
     pub async fn connect(&self, settings: &[(&str, &str)]) -> Result<Connection, Error> {
         let all = self.session_settings(&SQL_SESSION, settings);
-        let mut connection = Connection::open(&self.settings, &all).await?;
+        let mut connection = Connection::open(&self.present_settings(), &all).await?;
         self.set_up_session(&mut connection, &all).await?;
         Ok(connection)
     }
 
     /// Opens a session whose commits wait for no standby, since that could be our own reader.
     pub async fn admin(&self) -> Result<Connection, Error> {
-        self.connect(&[("synchronous_commit", "local"), ("lock_timeout", "30s")])
-            .await
+        self.connect(&ADMIN_SESSION).await
+    }
+
+    /// Opens such a session on one particular host of the same cluster, whatever its role.
+    pub(super) async fn admin_on(&self, host: &Settings) -> Result<Connection, Error> {
+        let all = self.session_settings(&SQL_SESSION, &ADMIN_SESSION);
+        let mut connection = Connection::open(host, &all).await?;
+        self.check_cluster(&mut connection).await?;
+        Ok(connection)
     }
 
     pub async fn replication(&self, settings: &[(&str, &str)]) -> Result<Client, Error> {
         let all = self.session_settings(&[], settings);
-        let mut client = Client::connect_with(&self.settings, &all).await?;
+        let mut client = Client::connect_with(&self.present_settings(), &all).await?;
         self.set_up_session(client.connection(), &all).await?;
         Ok(client)
     }
@@ -149,7 +204,12 @@ impl Server {
         let mut admin = self.admin().await?;
         let result = self
             .objects
-            .remove_all(&mut admin, &self.settings, self.run_id, keep_tables)
+            .remove_all(
+                &mut admin,
+                &self.present_settings(),
+                self.run_id,
+                keep_tables,
+            )
             .await;
         admin.close();
         result
@@ -180,6 +240,30 @@ impl Server {
     ) -> Result<(), Error> {
         verify_settings(connection, settings).await?;
         end_queries_with_client(connection).await?;
+        self.check_cluster(connection).await?;
+        self.follow_primary(connection).await?;
+        register_session(connection, self.run_id).await
+    }
+
+    async fn follow_primary(&self, connection: &mut Connection) -> Result<(), Error> {
+        if self.needs_primary && connection.is_on_standby() {
+            // An I/O error counts as transient, and during a failover this one is.
+            return Err(io::Error::other(format!(
+                "{} is now a standby. To follow the primary, name all its hosts and add \
+                 target_session_attrs=primary",
+                self.settings
+            ))
+            .into());
+        }
+        let Some(timeline) = self.timeline_of(connection).await? else {
+            return Ok(());
+        };
+        let mut route = self.route.lock();
+        let reached = route.settings.pinned_to(connection);
+        route.arrive(reached, timeline)
+    }
+
+    async fn check_cluster(&self, connection: &mut Connection) -> Result<(), Error> {
         if let Some(expected) = self.system_id {
             let found = system_id(connection).await?;
             if found != expected {
@@ -190,7 +274,7 @@ impl Server {
                 )));
             }
         }
-        register_session(connection, self.run_id).await
+        Ok(())
     }
 }
 
@@ -228,11 +312,15 @@ async fn end_queries_with_client(connection: &mut Connection) -> Result<(), Erro
     }
 }
 
-/// It asks first, so that an ordinary role leaves no error in the server's log.
-async fn system_id_if_permitted(connection: &mut Connection) -> Result<Option<u64>, Error> {
+/// Asking first means that an ordinary role leaves no error in the server's log.
+async fn may_execute(connection: &mut Connection, function: &str) -> Result<bool, Error> {
     let sql =
-        "SELECT pg_catalog.has_function_privilege('pg_catalog.pg_control_system()', 'EXECUTE')";
-    if !connection.query_one(sql).await?.is(0)? {
+        format!("SELECT pg_catalog.has_function_privilege('pg_catalog.{function}', 'EXECUTE')");
+    connection.query_one(&sql).await?.is(0)
+}
+
+async fn system_id_if_permitted(connection: &mut Connection) -> Result<Option<u64>, Error> {
+    if !may_execute(connection, "pg_control_system()").await? {
         return Ok(None);
     }
     Ok(Some(system_id(connection).await?))

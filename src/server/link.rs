@@ -83,7 +83,11 @@ impl Link {
         {
             link.pairs.retain(|(key, _)| *key != "hostaddr");
             link.set("host", address.host.clone());
-            if let Some(port) = address.port {
+            // Of a list of ports, the first is that of the host that we have reached.
+            let ours = link
+                .get("port")
+                .and_then(|ports| ports.split(',').next()?.parse().ok());
+            if let Some(port) = address.port.or(ours) {
                 link.set("port", port.to_string());
             }
         }

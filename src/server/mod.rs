@@ -14,9 +14,11 @@ mod link;
 pub mod lock_demand;
 mod object;
 mod objects;
+mod other_hosts;
 mod poll;
 mod publishers;
 pub mod rehearsal_subscription;
+mod route;
 mod run_lock;
 mod run_objects;
 mod schema;
@@ -30,6 +32,7 @@ mod subscription_row;
 mod subscription_status;
 mod sync_slots;
 mod their_publication;
+mod timeline;
 mod xid;
 
 pub use activity::{PROCESS_DESCRIPTION, oldest_open_transaction, reads_publications};
@@ -39,10 +42,10 @@ pub use facts::{Facts, Topic};
 pub use handle::{Endpoint, Server};
 pub use link::Link;
 pub use objects::{Inventory, Object, ObjectList};
-pub use poll::{
-    PositionPoll, SlotPoller, poll_position, poll_slots, poll_timeline, within_answer_limit,
-};
+pub use other_hosts::OtherHost;
+pub use poll::{PositionPoll, SlotPoller, poll_position, poll_slots, within_answer_limit};
 pub use publishers::foreign_publishers;
+pub use route::failed_over;
 pub use run_lock::{LivingRun, take_over_writer};
 pub use run_objects::RunObjects;
 pub use schema::{create_publication, end_of_writes, flush_sql};
@@ -55,4 +58,5 @@ pub use subscription_status::{
     ApplyWorker, SyncWorker, WorkerActivity, poll_errors, poll_workers, prepare_worker_poll,
 };
 pub use their_publication::{TheirPublication, withdraw_tables};
+pub use timeline::{read_history, switch_point};
 pub use xid::next_xid;

@@ -20,8 +20,8 @@ const POSITION: &str = "
 
 /// The name of a WAL file begins with its timeline. A standby cannot be asked this way.
 const TIMELINE: &str = "
-    SELECT ('x' || left(pg_walfile_name(pg_current_wal_flush_lsn()), 8))::bit(32)::bigint
-    WHERE NOT pg_is_in_recovery()";
+    SELECT pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_flush_lsn())
+    WHERE NOT pg_catalog.pg_is_in_recovery()";
 
 /// Columns that not every version has are read through JSON. The name of another database is in
 /// that one's encoding, which the server may be unable to convert from this one's.
@@ -71,8 +71,10 @@ pub async fn poll_position(connection: &mut Connection) -> Result<PositionPoll, 
 
 /// Returns the timeline of a primary. Some services withhold the function that tells it.
 pub async fn poll_timeline(connection: &mut Connection) -> Result<Option<u32>, Error> {
-    match connection.query(TIMELINE).await {
-        Ok(rows) => rows.first().map(|row| row.get(0)).transpose(),
+    match connection.query_column::<String>(TIMELINE).await {
+        Ok(names) => Ok(names
+            .first()
+            .and_then(|name| u32::from_str_radix(name.get(..8)?, 16).ok())),
         Err(error) if error.is_transient() => Err(error),
         Err(_) => Ok(None),
     }

@@ -85,6 +85,7 @@ impl Subscriber {
         admin: &mut Connection,
         workloads: &[Arc<Workload>],
         options: &StreamOptions,
+        has_failover_slot: bool,
     ) -> Result<(), Error> {
         let mut tables = Vec::new();
         for workload in workloads {
@@ -104,6 +105,10 @@ impl Subscriber {
         );
         if options.two_phase {
             with += ", two_phase = true";
+        }
+        // An older subscriber lacks the option, and reads a failover slot just the same.
+        if has_failover_slot && self.server.facts.major >= 17 {
+            with += ", failover = true";
         }
         let subscription = NewSubscription {
             name: &id.to_string(),

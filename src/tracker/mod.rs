@@ -68,7 +68,8 @@ pub struct Tracker<I: Inspector> {
     /// The transaction whose messages are arriving, or the one that ended last.
     current: Transaction<I::Digest>,
     streams: HashMap<Xid, OpenStream<I::Digest>>,
-    prepared: HashMap<Xid, Transaction<I::Digest>>,
+    /// Each comes with the end of its PREPARE.
+    prepared: HashMap<Xid, (Lsn, Transaction<I::Digest>)>,
     relations: RelationCache<I::Binding>,
     /// How far this connection has come.
     progress: Lsn,
@@ -121,6 +122,14 @@ impl<I: Inspector> Tracker<I> {
             ..Tracker::new(start)
         };
         start
+    }
+
+    /// Forgets what was read beyond `fork`, where a new timeline has other WAL. Call this between
+    /// connections.
+    pub fn cut_back_to(&mut self, fork: Lsn) {
+        self.progress = self.progress.min(fork);
+        self.delivered = self.delivered.min(fork);
+        self.prepared.retain(|_, (end_lsn, _)| *end_lsn <= fork);
     }
 
     /// Notes that the server has sent everything that ended before `position`.
@@ -190,10 +199,10 @@ impl<I: Inspector> Tracker<I> {
             (Message::StreamAbort(abort), State::Idle) => return self.abort_stream(abort),
 
             (Message::BeginPrepare(begin), State::Idle) => self.begin(begin.xid, State::Preparing),
-            (Message::Prepare(_), State::Preparing) => self.prepare(),
+            (Message::Prepare(prepare), State::Preparing) => self.prepare(prepare.end_lsn),
             (Message::StreamPrepare(prepare), State::Idle) => {
                 self.resume_stream(prepare.xid)?;
-                self.prepare();
+                self.prepare(prepare.end_lsn);
             }
             (Message::CommitPrepared(prepared), State::Idle) => {
                 self.resume_prepared(prepared.xid);
@@ -238,9 +247,10 @@ impl<I: Inspector> Tracker<I> {
     }
 
     /// Puts the current transaction aside until its second phase.
-    fn prepare(&mut self) {
+    fn prepare(&mut self, end_lsn: Lsn) {
         let transaction = mem::take(&mut self.current);
-        self.prepared.insert(transaction.xid, transaction);
+        self.prepared
+            .insert(transaction.xid, (end_lsn, transaction));
         self.state = State::Idle;
     }
 
@@ -250,7 +260,7 @@ impl<I: Inspector> Tracker<I> {
         // never ends that stream, because `DecodePrepare` in decode.c skips the prepare.
         self.streams.remove(&xid);
         match self.prepared.remove(&xid) {
-            Some(transaction) => self.current = transaction,
+            Some((_, transaction)) => self.current = transaction,
             // Another reader of the slot confirmed the prepare, so we never see the changes.
             None => self.current.restart(xid),
         }

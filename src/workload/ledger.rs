@@ -5,9 +5,27 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use parking_lot::{Mutex, MutexGuard};
+use rangemap::RangeSet;
 
 /// With more ranges than this, the two oldest are merged. Only a lost connection adds a range.
 const MAX_UNKNOWN_RANGES: usize = 1024;
+
+/// A writer remembers where it stood at this many of the last times that the tables were emptied.
+const MAX_GENERATIONS: usize = 1024;
+
+/// A place between two of a writer's transactions. It has the numbers of the later one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Boundary {
+    pub sequence: u64,
+    pub nth: u64,
+}
+
+/// From `start` on, a writer's transactions began on tables that had been emptied so many times.
+#[derive(Debug, Clone, Copy)]
+pub struct Generation {
+    pub times_emptied: u64,
+    pub start: Boundary,
+}
 
 /// The records of all writers of one load.
 pub struct Ledger {
@@ -25,12 +43,26 @@ pub struct WriterLedger {
     pub deleted_below: u64,
     /// These may or may not have committed. The ranges are sorted and do not touch.
     unknown: VecDeque<Range<u64>>,
+    /// A failover has undone these, if they had committed. They are in `unknown` too.
+    pub undone: RangeSet<u64>,
+    /// The oldest comes first.
+    pub generations: VecDeque<Generation>,
 }
 
 impl Ledger {
     pub fn new(writers: usize) -> Self {
+        let first = Generation {
+            times_emptied: 0,
+            start: Boundary::default(),
+        };
+        let new_ledger = |_| {
+            Mutex::new(WriterLedger {
+                generations: [first].into(),
+                ..WriterLedger::default()
+            })
+        };
         Ledger {
-            writers: (0..writers).map(|_| Mutex::default()).collect(),
+            writers: (0..writers).map(new_ledger).collect(),
         }
     }
 
@@ -58,6 +90,27 @@ impl WriterLedger {
             self.unknown[1].start = self.unknown[0].start;
             self.unknown.pop_front();
         }
+    }
+
+    /// Declares that the new primary lacks these transactions.
+    pub fn undo(&mut self, range: Range<u64>) {
+        if range.is_empty() {
+            return;
+        }
+        self.doubt(range.clone());
+        self.undone.insert(range);
+        if self.undone.len() > MAX_UNKNOWN_RANGES
+            && let Some(oldest) = self.undone.first().cloned()
+        {
+            self.undone.remove(oldest);
+        }
+    }
+
+    pub fn begin_generation(&mut self, generation: Generation) {
+        if self.generations.len() == MAX_GENERATIONS {
+            self.generations.pop_front();
+        }
+        self.generations.push_back(generation);
     }
 
     /// Returns the parts of `range` that are not in doubt.

@@ -13,6 +13,7 @@ mod script;
 mod setup_sql;
 mod stamp;
 mod step;
+mod survivors;
 mod tables;
 
 pub use cursor::{Fate, WriterCursor};
@@ -23,6 +24,7 @@ pub use row_ids::OwnRow;
 pub use script::Script;
 pub use stamp::{RowStamp, Stamp, StampWriter};
 pub use step::{Change, Effect, Step};
+pub use survivors::{Survivors, find_survivors};
 pub use tables::LoadTable;
 
 use std::sync::atomic::AtomicU64;
@@ -43,6 +45,9 @@ pub struct Workload {
     /// How many writers the loads before this one have.
     pub first_writer: usize,
     pub shape: Shape,
+    /// Whether every commit must leave its stamp in a row of its writer's own, by which a failover's
+    /// losses can be counted exactly. One that would not then adds a marker row.
+    pub always_leaves_witness: bool,
     pub ledger: Ledger,
     /// The run's seed, mixed with `index`.
     seed: u64,
@@ -56,6 +61,7 @@ impl Workload {
             run,
             index,
             first_writer: 0,
+            always_leaves_witness: false,
             start_micros: AtomicU64::new(0),
             shape,
             ledger: Ledger::new(writers),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use crate::cli::terminal::say;
-use crate::cluster::{Cluster, Installation};
+use crate::cluster::{Cluster, Installation, Pair};
 use crate::connect::Settings;
 use crate::plan::{Plan, PublisherAddress, SubscriberPlan};
 use crate::preflight::Target;
@@ -117,7 +117,13 @@ impl ServerFlags {
             settings.push(setting("synchronous_standby_names", "walsoak"));
         }
         settings.extend_from_slice(&self.settings);
-        throwaway_server("PostgreSQL", self.pg_bin.clone(), settings).await
+        throwaway_server(
+            "PostgreSQL",
+            self.pg_bin.clone(),
+            settings,
+            plan.needs_standby(),
+        )
+        .await
     }
 }
 
@@ -181,7 +187,7 @@ impl SubscriberFlags {
         settings.push(setting("wal_retrieve_retry_interval", "200ms"));
         let bin = self.pg_bin.clone().or(publisher.pg_bin.clone());
         Ok(Some(
-            throwaway_server("the subscriber, PostgreSQL", bin, settings).await?,
+            throwaway_server("the subscriber, PostgreSQL", bin, settings, false).await?,
         ))
     }
 }
@@ -207,6 +213,7 @@ pub fn existing_server(conninfo: &str) -> Result<Endpoint> {
     Ok(Endpoint {
         settings,
         cluster: None,
+        pair: None,
     })
 }
 
@@ -214,26 +221,42 @@ async fn throwaway_server(
     what: &str,
     bin: Option<PathBuf>,
     settings: Vec<ServerSetting>,
+    has_standby: bool,
 ) -> Result<Endpoint> {
-    let start = move || {
+    let start = move || -> Result<(Arc<Cluster>, Option<Arc<Pair>>)> {
         let installation = match bin {
             Some(bin) => Installation::at(&bin)?,
             None => Installation::newest()?,
         };
-        let settings = settings
+        let settings: Vec<_> = settings
             .iter()
-            .map(|(name, value)| (name.as_str(), value.as_str()));
-        Cluster::start(&installation, &settings.collect::<Vec<_>>())
+            .map(|(name, value)| (name.as_str(), value.as_str()))
+            .collect();
+        if !has_standby {
+            return Ok((Arc::new(Cluster::start(&installation, &settings)?), None));
+        }
+        let pair = Pair::start(&installation, &settings)?;
+        Ok((pair.primary().clone(), Some(Arc::new(pair))))
     };
-    let cluster = tokio::task::spawn_blocking(start).await??;
+    let (cluster, pair) = tokio::task::spawn_blocking(start).await??;
+    announce(what, &cluster);
+    let mut conninfo = cluster.conninfo();
+    if let Some(pair) = &pair {
+        announce("its standby, PostgreSQL", pair.standby());
+        conninfo = pair.conninfo();
+    }
+    Ok(Endpoint {
+        settings: Settings::exactly(&conninfo)?,
+        cluster: Some(cluster),
+        pair,
+    })
+}
+
+fn announce(what: &str, cluster: &Cluster) {
     let (major, minor) = cluster.installation().version;
     say(&format!(
         "started {what} {major}.{minor}; to look inside: psql -h {} -p {} -U postgres",
         cluster.dir().display(),
         cluster.port()
     ));
-    Ok(Endpoint {
-        settings: Settings::exactly(&cluster.conninfo())?,
-        cluster: Some(Arc::new(cluster)),
-    })
 }

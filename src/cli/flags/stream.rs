@@ -89,6 +89,10 @@ pub struct ReaderFlags {
     /// --local]
     #[arg(long)]
     durable_slot: bool,
+    /// Use a durable slot that standbys can synchronize, and so survives a failover (PostgreSQL 17)
+    /// [default: with the faults failover and switchover]
+    #[arg(long)]
+    failover_slot: bool,
     /// Stall the first reader once for this long, and measure its recovery. With no other end
     /// given, the run stops once the reader has caught up
     #[arg(long, value_name = "DURATION")]
@@ -99,7 +103,8 @@ impl ReaderFlags {
     /// The plan must already have its end and its warm-up.
     pub fn apply(&self, plan: &mut Plan) {
         self.stream.apply(&mut plan.stream);
-        if self.durable_slot {
+        plan.failover_slot |= self.failover_slot;
+        if self.durable_slot || self.failover_slot {
             plan.slot = SlotPlan::Durable;
         }
         let Some(length) = self.stall else {

@@ -68,6 +68,7 @@ impl WorkloadFlags {
         plan.subscriber = subscriber.plan()?;
         if server.local {
             plan.slot = SlotPlan::Durable;
+            plan.failover_slot = plan.needs_standby();
         }
         Ok(plan)
     }

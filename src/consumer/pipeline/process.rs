@@ -26,12 +26,13 @@ const EXIT_WAIT: Duration = Duration::from_secs(1);
 const LOG_WAIT: Duration = Duration::from_millis(500);
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// With these variables, libpq and the command's own line find a throwaway server.
-const VARIABLES: [(&str, &str); 5] = [
+const VARIABLES: [(&str, &str); 6] = [
     ("host", "PGHOST"),
     ("port", "PGPORT"),
     ("user", "PGUSER"),
     ("dbname", "PGDATABASE"),
     ("password", "PGPASSWORD"),
+    ("target_session_attrs", "PGTARGETSESSIONATTRS"),
 ];
 
 /// The command with its placeholders filled in, and the end of its log.

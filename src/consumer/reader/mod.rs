@@ -7,6 +7,7 @@ mod json_lines;
 mod pacing;
 mod processor;
 mod pump;
+mod recent_commits;
 mod recording;
 mod silence;
 mod slot;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 pub use injected::{ReaderFaults, SharedReaderFaults};
 use json_lines::JsonLines;
@@ -118,6 +120,7 @@ impl Reader {
                 max_outage: plan.limits.max_outage().0,
             },
             has_reported_silence: false,
+            failed_over: CancellationToken::new(),
             clock: None,
         };
         Reader {

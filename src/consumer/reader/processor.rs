@@ -4,11 +4,12 @@
 use std::time::{Duration, Instant};
 
 use super::json_lines::JsonLines;
+use super::recent_commits::RecentCommits;
 use super::recording::{Arrival, CommitTimes, record_abort, record_commit, work_of};
 use crate::actor::Journal;
 use crate::consumer::backlog::{SharedBacklog, SharedCommits, Unapplied};
 use crate::measure::{Delivery, SeenCommit};
-use crate::model::TransactionId;
+use crate::model::{Finding, TransactionId};
 use crate::pgoutput::{Decoder, Message};
 use crate::plan::Plan;
 use crate::replication::stream::Batch;
@@ -42,6 +43,8 @@ pub struct Processor {
     /// Whether it has reached the place where it was told to stop.
     pub is_done: bool,
     journal: Journal,
+    /// Only a failover slot has this. Any other is free to run ahead of the standbys.
+    recent_commits: Option<RecentCommits>,
     decoder: Decoder,
     warmup: Duration,
     until_lsn: Lsn,
@@ -58,8 +61,13 @@ impl Processor {
             until_lsn = plan.stop.until_lsn.unwrap_or(until_lsn);
             commits_left = plan.stop.transactions.map_or(commits_left, |count| count.0);
         }
+        let mut recent_commits = None;
+        if plan.failover_slot {
+            recent_commits = Some(RecentCommits::default());
+        }
         Processor {
             tracker: Tracker::new(Lsn::ZERO),
+            recent_commits,
             verifier,
             printer: None,
             backlogs: Vec::new(),
@@ -85,10 +93,20 @@ impl Processor {
         self.is_done |= start >= self.until_lsn;
     }
 
-    /// Gets ready for a new connection to the same slot, and returns where that must start.
-    pub fn reconnect(&mut self) -> Lsn {
+    /// Gets ready for a new connection to the same slot.
+    pub fn reconnect(&mut self) {
         self.decoder = Decoder::new();
-        self.tracker.reconnect()
+        self.tracker.reconnect();
+    }
+
+    /// Gets ready for a timeline that branched off at `fork`. Returns what had come from beyond it.
+    pub fn cut_back_to(&mut self, fork: Lsn) -> Option<Finding> {
+        self.tracker.cut_back_to(fork);
+        self.run_begins = self.run_begins.min(fork);
+        for backlog in &self.backlogs {
+            backlog.lock().cut_back_to(fork);
+        }
+        self.recent_commits.as_mut()?.cut_back_to(fork)
     }
 
     /// Takes frames from `batch`, up to `max_rows` changes.
@@ -250,6 +268,9 @@ impl Processor {
                     times.forget_lag();
                 }
                 record_commit(transaction, &times, tally);
+                if let Some(recent) = &mut self.recent_commits {
+                    recent.push(commit.end_lsn);
+                }
                 self.commits_left -= 1;
                 self.is_done |= self.commits_left == 0 || commit.end_lsn >= self.until_lsn;
             }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::task::unconstrained;
+use tokio_util::sync::CancellationToken;
 
 use super::error::ReadError;
 use super::injected::{RowAllowance, SharedReaderFaults};
@@ -25,6 +26,7 @@ use crate::measure::{
 use crate::model::units::Span;
 use crate::plan::ReadMode;
 use crate::replication::EventStream;
+use crate::server::failed_over;
 
 /// A reader that a fault holds back looks this often whether it may go on.
 const HELD_BACK_STEP: Duration = Duration::from_millis(2);
@@ -43,6 +45,8 @@ pub struct Pump {
     pub is_synchronous: bool,
     pub silence_limits: SilenceLimits,
     pub has_reported_silence: bool,
+    /// This is cancelled once another session has found the primary on a later timeline.
+    pub failed_over: CancellationToken,
     /// This is `None` until the first batch.
     pub clock: Option<CommitClock>,
 }
@@ -202,6 +206,9 @@ impl Pump {
         connected_at: Instant,
         silence: Duration,
     ) -> Result<(), ReadError> {
+        if self.failed_over.is_cancelled() {
+            return Err(failed_over().into());
+        }
         // A walsender holds up the server's shutdown until its client has read all, or has left.
         let refused_at = self.context.observed.lock().refused_at;
         if refused_at.is_some_and(|at| at > connected_at) {

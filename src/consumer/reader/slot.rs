@@ -14,6 +14,7 @@ pub struct ReaderSlot {
     pub kind: SlotPlan,
     /// Whether it is a copy of the slot of the user's subscription.
     pub copies_subscription: bool,
+    pub is_failover_slot: bool,
     pub maker: SlotMaker,
     context: ActorContext,
     options: StreamOptions,
@@ -21,7 +22,7 @@ pub struct ReaderSlot {
     /// A lost temporary slot can linger, so each new one has a name of its own.
     attempts: u64,
     /// The server that the last stream came from.
-    upstream: Upstream,
+    pub upstream: Upstream,
 }
 
 impl ReaderSlot {
@@ -40,6 +41,7 @@ impl ReaderSlot {
             kind: plan.slot.clone(),
             copies_subscription: plan.existing_subscription().is_some()
                 && matches!(plan.slot, SlotPlan::Copy(_)),
+            is_failover_slot: plan.failover_slot,
             maker: SlotMaker::new(plan, context),
             context: context.clone(),
             options,
@@ -57,6 +59,7 @@ impl ReaderSlot {
             SlotPlan::Temporary | SlotPlan::Durable => {
                 let options = SlotOptions {
                     durable: self.kind == SlotPlan::Durable,
+                    failover: self.is_failover_slot,
                     two_phase: self.options.two_phase,
                 };
                 self.maker.create(&mut client, &self.name, options).await?
@@ -74,10 +77,21 @@ impl ReaderSlot {
         Ok((self.start(client, start).await?, start))
     }
 
-    /// Goes on from `from` in a slot that outlived its connection. We have read up to `position`.
-    pub async fn resume(&mut self, from: Lsn, position: Lsn) -> Result<EventStream, ReadError> {
+    /// Connects again, and finds out what has become of the slot and of the WAL.
+    pub async fn look_again(&self) -> Result<(Client, Whereabouts), ReadError> {
         let mut client = self.maker.connect().await?;
         let found = Whereabouts::find(&mut client, self.upstream, &self.name).await?;
+        Ok((client, found))
+    }
+
+    /// Goes on from `from` in a slot that outlived its connection. We have read up to `position`.
+    pub async fn resume(
+        &mut self,
+        client: Client,
+        found: Whereabouts,
+        from: Lsn,
+        position: Lsn,
+    ) -> Result<EventStream, ReadError> {
         let continuity = found.check_wal(position);
         if let Some(problem) = found.slot_problem(position, self.is_ours()) {
             if let Err(divergence) = continuity {
@@ -109,11 +123,11 @@ impl ReaderSlot {
     /// up to `position`. A subscription's slot is copied again, and goes on at `from` if it can.
     pub async fn replace(
         &mut self,
+        mut client: Client,
+        found: Whereabouts,
         from: Lsn,
         position: Lsn,
     ) -> Result<(EventStream, Lsn), ReadError> {
-        let mut client = self.maker.connect().await?;
-        let found = Whereabouts::find(&mut client, self.upstream, &self.name).await?;
         match found.check_wal(position) {
             Ok(()) => {}
             Err(error @ (Divergence::OtherCluster { .. } | Divergence::StandbyTrails { .. })) => {
@@ -132,6 +146,7 @@ impl ReaderSlot {
             .reader_slot(self.reader_index, self.attempts);
         let options = SlotOptions {
             durable: false,
+            failover: false,
             two_phase: self.options.two_phase,
         };
         let start = match &self.kind {
@@ -157,7 +172,7 @@ impl ReaderSlot {
                  present, which leaves a gap. Run again to read what {source} still holds"
             ),
             _ => "the temporary slot went with its connection, which leaves a gap; --durable-slot \
-                  avoids gaps"
+                  avoids gaps, and --failover-slot also those of a failover"
                 .into(),
         }
     }

@@ -7,7 +7,7 @@ use super::error::ReadError;
 use super::pump::Pump;
 use super::slot::ReaderSlot;
 use crate::actor::{Ready, wait_until};
-use crate::consumer::whereabouts::Divergence;
+use crate::consumer::whereabouts::{Divergence, Whereabouts};
 use crate::measure::POLL_INTERVAL;
 use crate::model::{ConsumerId, ConsumerProblem, EventKind, Finding, FindingKind, Reason};
 use crate::plan::SlotPlan;
@@ -111,13 +111,12 @@ impl ReaderThread {
     }
 
     async fn reconnect(&mut self, backoff: &mut Backoff) -> Result<EventStream, ReadError> {
-        let position = self.pump.position();
-        let from = self.pump.processor.reconnect();
+        self.pump.processor.reconnect();
         let mut last_error = String::new();
         let (stream, start) = loop {
             backoff.wait().await;
             wait_until(|| !self.pump.faults.lock().stays_away).await;
-            let error = match self.try_to_reconnect(from, position).await {
+            let error = match self.try_to_reconnect().await {
                 Ok(reconnected) => break reconnected,
                 Err(error) => error,
             };
@@ -145,15 +144,19 @@ impl ReaderThread {
     }
 
     /// Returns the new stream, and where it starts.
-    async fn try_to_reconnect(
-        &mut self,
-        from: Lsn,
-        position: Lsn,
-    ) -> Result<(EventStream, Lsn), ReadError> {
-        if self.slot.kind.survives_a_disconnect() {
-            return Ok((self.slot.resume(from, position).await?, from));
+    async fn try_to_reconnect(&mut self) -> Result<(EventStream, Lsn), ReadError> {
+        let (client, found) = self.slot.look_again().await?;
+        if let Some(fork) = found.fork()
+            && self.can_go_on_from_fork(&found)
+        {
+            self.go_back_to_fork(fork, &found).await;
         }
-        let (stream, start) = self.slot.replace(from, position).await?;
+        let from = self.pump.processor.tracker.resume_position();
+        let position = self.pump.position();
+        if self.slot.kind.survives_a_disconnect() {
+            return Ok((self.slot.resume(client, found, from, position).await?, from));
+        }
+        let (stream, start) = self.slot.replace(client, found, from, position).await?;
         if self.slot.copies_subscription && start <= position {
             return Ok((stream, start));
         }
@@ -166,6 +169,32 @@ impl ReaderThread {
         );
         journal.warn(self.slot.gap_advice());
         Ok((stream, start))
+    }
+
+    /// What `tail` has printed cannot be taken back, and a slot that stayed behind cannot go on.
+    fn can_go_on_from_fork(&self, found: &Whereabouts) -> bool {
+        if !self.slot.kind.survives_a_disconnect() {
+            return true;
+        }
+        self.slot.is_failover_slot && found.has_slot() && self.pump.processor.printer.is_none()
+    }
+
+    async fn go_back_to_fork(&mut self, fork: Lsn, found: &Whereabouts) {
+        if !self.slot.is_failover_slot
+            && let Err(divergence) = found.check_wal(self.pump.position())
+        {
+            self.pump.context.journal.warn(divergence.to_string());
+        }
+        if let Some(phantoms) = self.pump.processor.cut_back_to(fork) {
+            self.pump.state.lock().tally.record_finding(phantoms);
+        }
+        if let Some(clock) = &mut self.pump.clock {
+            clock.cut_back_to(fork);
+        }
+        // The new primary's commits are timed by its own clock, which the monitor reads.
+        let context = &self.pump.context;
+        let timeline = context.publisher.timeline();
+        wait_until(|| context.observed.lock().timeline >= timeline).await;
     }
 
     fn give_up(&mut self, reason: ConsumerProblem) {
@@ -234,7 +263,9 @@ impl ReaderThread {
         }
     }
 
-    fn mark_up(&self) {
+    fn mark_up(&mut self) {
+        let timeline = self.slot.upstream.primary_timeline();
+        self.pump.failed_over = self.pump.context.publisher.when_left(timeline);
         self.pump.publish_position();
         let mut state = self.pump.state.lock();
         state.slot.clone_from(&self.slot.name);

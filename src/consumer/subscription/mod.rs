@@ -5,11 +5,13 @@ mod compare;
 mod conclusion;
 mod copy;
 mod copy_times;
+mod fork_watch;
 mod monitor;
 mod own;
 mod pace;
 mod published;
 mod rehearsed;
+mod stamps;
 mod state;
 mod steering;
 mod stoppage;
@@ -159,6 +161,7 @@ impl Consumer for Subscription {
             let options = SlotOptions {
                 durable: true,
                 two_phase: false,
+                failover: false,
             };
             let mut client = self.slot_maker.connect().await?;
             self.slot_maker.create(&mut client, &slot, options).await?;
@@ -284,7 +287,16 @@ impl Consumer for Subscription {
         let subscriber = &self.run.subscriber.server;
         let attempt =
             async || compare::compare_tables(publisher, subscriber, &self.workloads).await;
-        Ok(Some(Backoff::retry(attempt).await?))
+        let comparison = Backoff::retry(attempt).await?;
+        let has_failed_over = self.run.context.observed.lock().last_fork.is_some();
+        if has_failed_over && !comparison.differences.is_empty() {
+            let attempt =
+                async || stamps::compare_transactions(publisher, subscriber, &self.workloads).await;
+            for finding in Backoff::retry(attempt).await? {
+                self.run.state.lock().tally.record_finding(finding);
+            }
+        }
+        Ok(Some(comparison))
     }
 
     fn threads_have_ended(&self) -> bool {

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use super::conclusion::conclude;
+use super::fork_watch::ForkWatch;
 use super::own::OwnSubscription;
 use super::pace::{SUBSCRIBER_POLL_INTERVAL, time_to_poll};
 use super::state::Handles;
@@ -41,6 +42,7 @@ pub struct SubscriptionMonitor {
     steering: Option<Steering>,
     worker: WorkerHistory,
     visibility: Visibility,
+    fork_watch: ForkWatch,
     table_watch: TableWatch,
     moved_at: Instant,
     /// This is the last poll before the connection was lost, until there is a new one.
@@ -67,6 +69,7 @@ impl SubscriptionMonitor {
             own,
             worker: WorkerHistory::new(start, now),
             visibility: Visibility::default(),
+            fork_watch: ForkWatch::default(),
             moved_at: now,
             silent_since: None,
             catalog_due: now,
@@ -179,6 +182,7 @@ impl SubscriptionMonitor {
         let now = Instant::now();
         let has_stopped =
             self.worker.present.is_some() && workers.apply.is_none() && !self.is_held();
+        self.follow_fork();
         self.follow_worker(workers.apply, now);
         self.table_watch.copy.observe_workers(&workers.sync);
         if has_stopped || is_catalog_due {
@@ -217,6 +221,26 @@ impl SubscriptionMonitor {
     /// Whether a rehearsal keeps the subscription from running.
     fn is_held(&self) -> bool {
         self.steering.as_ref().is_some_and(Steering::is_holding)
+    }
+
+    /// Walsoak's own subscription is judged by its tables instead.
+    fn follow_fork(&mut self) {
+        let latest = self.run.context.observed.lock().last_fork;
+        let Some(fork) = self.fork_watch.notice(latest) else {
+            return;
+        };
+        let problem = self
+            .fork_watch
+            .judge(&self.subscription.name, fork, self.worker.applied);
+        if let (Some(problem), None) = (problem, &self.own) {
+            self.run.context.journal.warn(problem.to_string());
+            self.run
+                .context
+                .journal
+                .objection(Reason::Failover(problem));
+        }
+        self.worker.applied = self.worker.applied.min(fork.lsn);
+        self.visibility.cut_back_to(fork.lsn);
     }
 
     fn follow_worker(&mut self, worker: Option<ApplyWorker>, now: Instant) {
@@ -324,7 +348,7 @@ impl SubscriptionMonitor {
             if observed.slots_polled_at <= Some(seen_at) {
                 return;
             }
-            if received > observed.flush && self.own.is_none() {
+            if received > observed.flush && self.own.is_none() && !self.fork_watch.has_seen_fork() {
                 let problem = SubscriptionProblem::OtherPublisher { received };
                 self.run.context.journal.problem(self.reason(problem));
             }
@@ -382,6 +406,7 @@ impl SubscriptionMonitor {
             let Some(commit) = backlog.lock().pop_applied(applied) else {
                 break;
             };
+            self.fork_watch.last_commit = commit.end_lsn;
             if let Some(meter) = &mut state.rehearsal.meter {
                 meter.record_applied(commit.committed_at, commit.amount(), now);
             }

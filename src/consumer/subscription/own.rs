@@ -71,6 +71,7 @@ impl OwnSubscription {
         let slot_options = SlotOptions {
             durable: true,
             two_phase: options.two_phase,
+            failover: slot_maker.makes_failover_slots,
         };
         let mut client = slot_maker.connect().await?;
         let start = slot_maker.create(&mut client, &slot, slot_options).await?;
@@ -78,7 +79,12 @@ impl OwnSubscription {
         drop(client);
 
         let mut on_subscriber = subscriber.server.admin().await?;
-        let subscribe = subscriber.subscribe(&mut on_subscriber, workloads, options);
+        let subscribe = subscriber.subscribe(
+            &mut on_subscriber,
+            workloads,
+            options,
+            slot_options.failover,
+        );
         subscribe.await.map_err(SubscribeError::Refused)?;
         let name = id.to_string();
         let row = SubscriptionRow::by_name(&mut on_subscriber, &name).await?;

@@ -37,6 +37,13 @@ impl Visibility {
         self.history.push(now, applied);
     }
 
+    /// Forgets what lies beyond `fork`, which a new timeline does not have.
+    pub fn cut_back_to(&mut self, fork: Lsn) {
+        self.history.cut_back_to(fork);
+        self.applied_before = self.applied_before.min(Some(fork));
+        self.held.cut_back_to(fork);
+    }
+
     /// Takes a commit that the worker has passed.
     pub fn add(&mut self, commit: Unapplied, tables: &Tables, now: Instant, tally: &mut Delivery) {
         if Some(commit.end_lsn) <= self.applied_before {

@@ -13,7 +13,8 @@ pub use not_checked::not_checked;
 use super::snapshot::{ConsumerSnapshot, LoadSnapshot, Snapshot};
 use crate::model::units::Span;
 use crate::model::{
-    ConsumerKind, EventKind, RateCause, Reason, RehearsalProblem, SlotProblem, SlotState, Verdict,
+    ConsumerKind, EventKind, FailoverProblem, RateCause, Reason, RehearsalProblem, SlotProblem,
+    SlotState, Verdict,
 };
 use crate::plan::{Fault, FaultKind};
 
@@ -33,6 +34,13 @@ pub fn reasons(run: &Snapshot, problems: Vec<Reason>) -> Vec<Reason> {
         judge_diff(run, &mut reasons);
     }
     judge_load(run, &mut reasons);
+    if let Some(failovers) = &run.failovers
+        && let Some(commits @ 1..) = failovers.lost_synchronous_commits
+    {
+        reasons.push(Reason::Failover(FailoverProblem::LostSynchronousCommits {
+            commits,
+        }));
+    }
     // The subject comes first.
     let (subjects, readers): (Vec<_>, Vec<_>) = run
         .consumers

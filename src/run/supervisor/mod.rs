@@ -13,11 +13,11 @@ use super::log::StateLog;
 use super::{Observer, TICK};
 use crate::Lsn;
 use crate::actor::wait_until;
-use crate::faults::{EndedFault, FaultInjector};
+use crate::faults::{EndedFault, FaultInjector, TimedCommands};
 use crate::load::LoadCommand;
 use crate::measure::{Aggregator, Snapshot};
 use crate::model::units::Span;
-use crate::model::{ConsumerId, ConsumerKind, Note, Phase, Reason, Unfinished};
+use crate::model::{ConsumerId, ConsumerKind, FailoverProblem, Note, Phase, Reason, Unfinished};
 use crate::plan::Plan;
 use crate::server::{Backoff, end_of_writes};
 
@@ -49,6 +49,8 @@ pub struct Supervisor<'a> {
     process_due: Instant,
     /// The consumer that is being drained may be silent for this much longer than [`PATIENCE`].
     extra_patience: Duration,
+    /// The load's last commits are judged on this timeline, once it has ended.
+    last_timeline_of_load: Option<u32>,
     log: StateLog,
 }
 
@@ -70,6 +72,7 @@ impl<'a> Supervisor<'a> {
             cancelled_at: None,
             process_due: start,
             extra_patience: Duration::ZERO,
+            last_timeline_of_load: None,
             log: StateLog::default(),
         }
     }
@@ -83,9 +86,15 @@ impl<'a> Supervisor<'a> {
             context.journal.clone(),
             self.actors.first_reader_faults.clone(),
             self.actors.pipeline_faults.clone(),
-            context.publisher.cluster.clone(),
+            &context.publisher,
         );
-        self.wait_for_end_of_load(&mut faults, &mut command).await;
+        let mut timed = TimedCommands::new(
+            &self.plan.timed_commands,
+            self.start,
+            context.journal.clone(),
+        );
+        self.wait_for_end_of_load(&mut faults, &mut timed, &mut command)
+            .await;
         context.control.load.end_now();
         self.say_what_the_load_left_out();
         if self.aggregator.has_problem() {
@@ -97,6 +106,7 @@ impl<'a> Supervisor<'a> {
         }
         let healed = faults.heal().await;
         self.record_ended(healed);
+        self.wait_for_timed_commands(timed).await;
         self.tick();
         if !self.aggregator.has_problem() {
             let _: Result<(), GaveUp> = self.finish().await;
@@ -107,6 +117,19 @@ impl<'a> Supervisor<'a> {
         }
         self.process_due = Instant::now();
         self.tick();
+    }
+
+    async fn wait_for_timed_commands(&mut self, mut timed: TimedCommands) {
+        self.extra_patience = self.plan.limits.max_outage().0;
+        let _: Result<(), GaveUp> = self
+            .wait(
+                "running the command of --at",
+                wait_until(|| timed.poll()),
+                |_| 0,
+            )
+            .await;
+        self.extra_patience = Duration::ZERO;
+        timed.leave();
     }
 
     fn say_what_the_load_left_out(&self) {
@@ -149,11 +172,14 @@ impl<'a> Supervisor<'a> {
     async fn wait_for_end_of_load(
         &mut self,
         faults: &mut FaultInjector,
+        timed: &mut TimedCommands,
         command: &mut Option<LoadCommand>,
     ) {
         loop {
             let ended = faults.advance(Instant::now());
             self.record_ended(ended);
+            timed.start_due(Instant::now());
+            timed.poll();
             self.tick();
             let command_has_ended = command.as_mut().is_some_and(LoadCommand::poll_exit);
             if command_has_ended || self.load_is_over(faults) {
@@ -209,12 +235,14 @@ impl<'a> Supervisor<'a> {
     /// Lets the writers end, and then drains each consumer up to their last commit.
     async fn finish(&mut self) -> Result<(), GaveUp> {
         self.wait_for_writers().await?;
+        self.last_timeline_of_load = self.actors.last_timeline_of_load();
         let consumers = &self.actors.consumers;
         if !consumers
             .iter()
             .all(|consumer| consumer.has_reached_its_stop())
         {
             let end = self.find_end_of_writes().await?;
+            self.check_timeline()?;
             // The commit of a writer that was cut off could land between the readings of a table.
             let can_compare = !self.actors.context.control.load.abandon.is_cancelled();
             for (index, consumer) in consumers.iter().enumerate() {
@@ -342,6 +370,7 @@ impl<'a> Supervisor<'a> {
             if self.aggregator.has_problem() {
                 return Err(GaveUp);
             }
+            self.check_timeline()?;
             if speak_at.take_if(|at| Instant::now() >= *at).is_some() {
                 self.observer
                     .note(&Note::Info(format!("the load has ended; still {work}")));
@@ -358,6 +387,18 @@ impl<'a> Supervisor<'a> {
                 }));
             }
         }
+    }
+
+    /// Gives up after a failover that no writer is left to look into, and that may undo the end.
+    fn check_timeline(&mut self) -> Result<(), GaveUp> {
+        let publisher = &self.actors.context.publisher;
+        if publisher
+            .when_left(self.last_timeline_of_load)
+            .is_cancelled()
+        {
+            return Err(self.give_up(Reason::Failover(FailoverProblem::AfterTheLoad)));
+        }
+        Ok(())
     }
 
     fn has_waited_too_long(&self, progressed_at: Instant) -> Option<Unfinished> {

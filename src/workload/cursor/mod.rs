@@ -5,8 +5,10 @@
 mod tests;
 
 use super::Workload;
+use super::ledger::{Boundary, Generation};
 use super::stamp::Stamp;
 use super::step::Effect;
+use super::survivors::Survivors;
 use crate::model::WriteCounts;
 
 /// How a transaction ended, as far as its writer can tell.
@@ -19,13 +21,8 @@ pub enum Fate {
     Failed,
     /// It may or may not have committed.
     Unknown,
-}
-
-/// A place between two of a writer's transactions. It has the numbers of the later one.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Boundary {
-    sequence: u64,
-    nth: u64,
+    /// It may have committed on a former primary, and the new one lacks it.
+    Undone,
 }
 
 impl Boundary {
@@ -46,6 +43,10 @@ pub struct WriterCursor<'w> {
     /// This becomes `durable` once we know that the server did not crash before the tables were
     /// last emptied.
     flushed: Option<Boundary>,
+    /// What became of the transactions before this was settled at the last failover.
+    replicated: Boundary,
+    /// How often the tables had been emptied when its last transaction began.
+    times_emptied: u64,
 }
 
 impl<'w> WriterCursor<'w> {
@@ -58,6 +59,8 @@ impl<'w> WriterCursor<'w> {
             },
             durable: Boundary::default(),
             flushed: None,
+            replicated: Boundary::default(),
+            times_emptied: 0,
         }
     }
 
@@ -70,6 +73,21 @@ impl<'w> WriterCursor<'w> {
         ledger.sent = stamp.nth + 1;
         ledger.deleted_below = ledger.deleted_below.max(outlook.first_key);
         outlook.rows
+    }
+
+    /// Call this before each transaction, with how often the tables have been emptied by then.
+    pub fn notice_times_emptied(&mut self, times_emptied: u64) {
+        if self.times_emptied != times_emptied {
+            self.times_emptied = times_emptied;
+            let start = Boundary::before(self.next);
+            self.workload
+                .ledger
+                .of_writer(self.next.writer)
+                .begin_generation(Generation {
+                    times_emptied,
+                    start,
+                });
+        }
     }
 
     /// Notes that the tables were emptied. A commit that removes a table's files is always flushed,
@@ -92,6 +110,7 @@ impl<'w> WriterCursor<'w> {
         let next = &mut self.next;
         let mut ledger = self.workload.ledger.of_writer(next.writer);
         let arrivals = u64::from(effect.arrives);
+        let nth = next.nth;
         match fate {
             Fate::Committed => {
                 counts.committed += 1;
@@ -107,7 +126,8 @@ impl<'w> WriterCursor<'w> {
                 next.sequence += 1;
             }
             Fate::Failed => counts.failed += 1,
-            Fate::Unknown => {
+            // A consumer may hold one that was undone, so it is never sent again.
+            Fate::Unknown | Fate::Undone => {
                 counts.unknown += 1;
                 ledger.doubt(next.nth..next.nth + arrivals);
                 next.sequence += 1;
@@ -116,6 +136,10 @@ impl<'w> WriterCursor<'w> {
                 next.keys = effect.keys;
                 next.keys.abandon();
             }
+        }
+        if fate == Fate::Undone {
+            ledger.undo(nth..next.nth);
+            self.replicated = Boundary::before(*next);
         }
         ledger.settled = next.nth;
     }
@@ -147,22 +171,43 @@ impl<'w> WriterCursor<'w> {
             survived = survived.max(Boundary::before(effect.stamp_after(newest)));
         }
 
-        if survived.sequence < self.next.sequence {
-            for sequence in survived.sequence..self.next.sequence {
-                let stamp = Stamp {
-                    sequence,
-                    ..self.next
-                };
-                if !self.workload.script(stamp).aborts {
-                    counts.doubted += 1;
-                }
-            }
-            counts.doubted_published += self.next.nth.saturating_sub(survived.nth);
-            let mut ledger = self.workload.ledger.of_writer(self.next.writer);
-            ledger.doubt(survived.nth..self.next.nth);
-            self.next.keys.abandon();
+        counts.doubted += self.give_up_from(survived, counts);
+    }
+
+    /// Settles the commits so far, of which a new primary has the `survivors`. Returns how many are
+    /// known to be lost. Any others that it may lack are put in doubt.
+    pub fn fail_over(&mut self, survivors: &Survivors, counts: &mut WriteCounts) -> u64 {
+        let survived = survivors.end.max(self.replicated);
+        let commits = self.give_up_from(survived, counts);
+        self.replicated = Boundary::before(self.next);
+        if !survivors.is_exact {
+            counts.doubted += commits;
+            return 0;
         }
+        let mut ledger = self.workload.ledger.of_writer(self.next.writer);
+        ledger.undo(survived.nth..self.next.nth);
+        commits
+    }
+
+    /// No longer expects the commits from `start` on to arrive, and returns how many they are.
+    fn give_up_from(&mut self, start: Boundary, counts: &mut WriteCounts) -> u64 {
         self.durable = Boundary::before(self.next);
         self.flushed = None;
+        if start.sequence >= self.next.sequence {
+            return 0;
+        }
+        let mut commits = 0;
+        for sequence in start.sequence..self.next.sequence {
+            let stamp = Stamp {
+                sequence,
+                ..self.next
+            };
+            commits += u64::from(!self.workload.script(stamp).aborts);
+        }
+        counts.doubted_published += self.next.nth.saturating_sub(start.nth);
+        let mut ledger = self.workload.ledger.of_writer(self.next.writer);
+        ledger.doubt(start.nth..self.next.nth);
+        self.next.keys.abandon();
+        commits
     }
 }

@@ -360,7 +360,13 @@ impl Script<'_> {
     /// A marker is a row that only carries the stamp. A transaction needs one if the stream would
     /// show nothing of it but deletes and truncates, or if all its changes were rolled back.
     fn needs_marker(&self) -> bool {
-        if self.aborts || self.effect.arrives {
+        if self.aborts {
+            return false;
+        }
+        if self.workload.always_leaves_witness && !self.effect.leaves_witness() {
+            return true;
+        }
+        if self.effect.arrives {
             return false;
         }
         self.effect.published_rows > 0 || self.truncates || self.effect.rows == 0

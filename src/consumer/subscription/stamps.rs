@@ -1,0 +1,101 @@
+//! After a failover, says by their stamps which transactions a subscriber has too many or too few.
+//!
+//! It sees only transactions of which a row is left, so later deletes and truncates hide some.
+
+use std::sync::Arc;
+
+use rangemap::RangeSet;
+
+use crate::Error;
+use crate::connect::Connection;
+use crate::model::{Finding, FindingKind};
+use crate::server::Server;
+use crate::workload::{LoadTable, Workload};
+
+pub async fn compare_transactions(
+    publisher: &Server,
+    subscriber: &Server,
+    workloads: &[Arc<Workload>],
+) -> Result<Vec<Finding>, Error> {
+    let (mut on_publisher, mut on_subscriber) =
+        (publisher.admin().await?, subscriber.admin().await?);
+    let mut findings = Vec::new();
+    for workload in workloads {
+        let published = transactions(&mut on_publisher, workload).await?;
+        let applied = transactions(&mut on_subscriber, workload).await?;
+        let (mut phantoms, mut missing) = (0, 0);
+        for writer in 0..workload.ledger.writers() {
+            let undone = &workload.ledger.of_writer(writer).undone;
+            phantoms += count_shared(&applied[writer], undone);
+            missing += count_shared(&published[writer], &published[writer])
+                - count_shared(&published[writer], &applied[writer]);
+        }
+        for (kind, transactions, text) in [
+            (
+                FindingKind::Phantom,
+                phantoms,
+                "that a failover undid are on the subscriber",
+            ),
+            (
+                FindingKind::Missing,
+                missing,
+                "of the new primary are not on the subscriber, which skips the LSNs that it had applied on the former one",
+            ),
+        ] {
+            if transactions > 0 {
+                let text = format!("{transactions} transaction(s) {text}");
+                findings.push(Finding {
+                    kind,
+                    load: Some(workload.index),
+                    transactions,
+                    text,
+                });
+            }
+        }
+    }
+    on_publisher.close();
+    on_subscriber.close();
+    Ok(findings)
+}
+
+/// Returns each writer's transactions, by their `nth`, of which a published row is in the tables.
+async fn transactions(
+    admin: &mut Connection,
+    workload: &Workload,
+) -> Result<Vec<RangeSet<u64>>, Error> {
+    let filter = workload.filter_sql().unwrap_or("true".into());
+    let mut selects = Vec::new();
+    for table in workload.tables() {
+        if table != LoadTable::Unpublished {
+            selects.push(format!(
+                "SELECT stamp FROM ONLY {} WHERE {filter}",
+                workload.qualified_name(table)
+            ));
+        }
+    }
+    // Consecutive numbers have the same distance from their rank, and so make one range.
+    let sql = format!(
+        "WITH found AS ( \
+             SELECT DISTINCT split_part(stamp, ' ', 1)::bigint AS writer, split_part(stamp, ' ', 3)::bigint AS nth \
+             FROM ({}) AS every_table WHERE stamp ~ '^[0-9]{{1,9}} [0-9]+ [0-9]{{1,15}} '), \
+         ranked AS (SELECT *, nth - rank() OVER (PARTITION BY writer ORDER BY nth) AS run FROM found) \
+         SELECT writer, min(nth), max(nth) + 1 FROM ranked GROUP BY writer, run",
+        selects.join(" UNION ALL ")
+    );
+    let mut by_writer = vec![RangeSet::new(); workload.ledger.writers()];
+    for row in admin.query(&sql).await? {
+        let (start, end): (u64, u64) = (row.get(1)?, row.get(2)?);
+        if let Some(set) = by_writer.get_mut(row.get::<usize>(0)?)
+            && start < end
+        {
+            set.insert(start..end);
+        }
+    }
+    Ok(by_writer)
+}
+
+fn count_shared(one: &RangeSet<u64>, other: &RangeSet<u64>) -> u64 {
+    one.intersection(other)
+        .map(|range| range.end - range.start)
+        .sum()
+}

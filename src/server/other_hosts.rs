@@ -1,0 +1,172 @@
+//! Removes what a run has on the hosts that are not the primary.
+//!
+//! A failover slot stays on a primary that is demoted. Once that rejoins as a standby, the slot has
+//! the name of one that it is to synchronize, and that error stops the synchronization of every
+//! slot there (`synchronize_one_slot` in slotsync.c).
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::handle::Server;
+use super::objects::{Object, ObjectList};
+use super::poll::poll_timeline;
+use crate::Error;
+use crate::connect::{Connection, Settings};
+use crate::model::RunId;
+
+/// A host that is gone must not hold up the others for long.
+const CONNECT_LIMIT: Duration = Duration::from_secs(3);
+
+/// On a standby, a copy that was synchronized cannot be dropped. It goes when its original has.
+const SLOTS: &str = "
+    SELECT slot_name, pg_is_in_recovery() AND (to_jsonb(slot) ->> 'synced')::boolean
+    FROM pg_replication_slots slot
+    WHERE slot_name LIKE 'walsoak%' AND database = current_database() ORDER BY 1";
+
+/// A session on a server of the publisher's cluster that is not its present primary.
+pub struct OtherHost {
+    settings: Settings,
+    admin: Connection,
+}
+
+/// The slots that runs have on one host.
+#[derive(Default)]
+pub struct HostSlots {
+    pub droppable: Vec<String>,
+    pub synchronized: Vec<String>,
+}
+
+impl OtherHost {
+    /// Returns `None` if `host` leads to the present primary.
+    pub async fn reach(publisher: &Server, host: &Settings) -> Result<Option<OtherHost>, Error> {
+        let connected = timeout(CONNECT_LIMIT, publisher.admin_on(host)).await;
+        let mut admin = connected.map_err(std::io::Error::from)??;
+        if !admin.is_on_standby() {
+            let timeline = poll_timeline(&mut admin).await?;
+            if timeline.is_none() || timeline >= publisher.timeline() {
+                admin.close();
+                return Ok(None);
+            }
+        }
+        Ok(Some(OtherHost {
+            settings: host.clone(),
+            admin,
+        }))
+    }
+
+    /// Lists the slots of the runs that `is_wanted` picks.
+    pub async fn slots(&mut self, is_wanted: impl Fn(RunId) -> bool) -> Result<HostSlots, Error> {
+        let mut slots = HostSlots::default();
+        for row in self.admin.query(SLOTS).await? {
+            let name: String = row.get(0)?;
+            if !RunId::owning(&name).is_some_and(&is_wanted) {
+                continue;
+            }
+            if row.is(1)? {
+                slots.synchronized.push(name);
+            } else {
+                slots.droppable.push(name);
+            }
+        }
+        Ok(slots)
+    }
+
+    pub async fn drop_slot(&mut self, name: &str) -> Result<(), Error> {
+        Object::Slot(name.into())
+            .remove(&mut self.admin, &self.settings)
+            .await
+    }
+
+    /// Removes the run's tables from a former primary that was never demoted. A standby loses them
+    /// along with its primary.
+    pub async fn remove_tables(&mut self, run: RunId) -> Result<(), Error> {
+        if self.admin.is_on_standby() {
+            return Ok(());
+        }
+        let keep_tables = false;
+        ObjectList::default()
+            .remove_all(&mut self.admin, &self.settings, run, keep_tables)
+            .await
+    }
+
+    /// Returns the runs that have a session on this host.
+    pub async fn living_runs(&mut self) -> Result<Vec<RunId>, Error> {
+        let runs = super::run_lock::living_runs(&mut self.admin).await?;
+        Ok(runs.into_iter().map(|run| run.id).collect())
+    }
+
+    pub fn close(self) {
+        self.admin.close();
+    }
+}
+
+impl Server {
+    /// Drops the run's slots on each former primary that can be reached, and describes each drop.
+    pub async fn drop_slots_on_former_primaries(&self) -> Vec<String> {
+        let mut dropped = Vec::new();
+        let former_primaries = self.route.lock().former.clone();
+        for former in former_primaries {
+            if !former.may_have_slots {
+                continue;
+            }
+            let name = former.host.first_host();
+            match self.drop_slots_on(&former.host, &mut dropped).await {
+                Ok(true) => {
+                    for known in &mut self.route.lock().former {
+                        known.may_have_slots &= known.host.first_host() != name;
+                    }
+                }
+                Ok(false) => {}
+                Err(error) => tracing::debug!(host = name, %error, "cannot clean a former primary"),
+            }
+        }
+        dropped
+    }
+
+    /// Returns false if the host's address now leads to the present primary.
+    async fn drop_slots_on(
+        &self,
+        host: &Settings,
+        dropped: &mut Vec<String>,
+    ) -> Result<bool, Error> {
+        let Some(mut other) = OtherHost::reach(self, host).await? else {
+            return Ok(false);
+        };
+        for slot in other.slots(|run| run == self.run_id).await?.droppable {
+            other.drop_slot(&slot).await?;
+            dropped.push(format!(
+                "dropped slot {slot} on the former primary {}",
+                host.first_host()
+            ));
+        }
+        other.close();
+        Ok(true)
+    }
+
+    pub fn has_failed_over(&self) -> bool {
+        !self.route.lock().former.is_empty()
+    }
+
+    /// Names the former primaries on which the run's slots could not be dropped.
+    pub fn uncleaned_former_primaries(&self) -> Vec<String> {
+        let route = self.route.lock();
+        let uncleaned = route.former.iter().filter(|former| former.may_have_slots);
+        uncleaned.map(|former| former.host.first_host()).collect()
+    }
+
+    /// Returns the hosts that the settings name, and the former primaries.
+    pub fn all_hosts(&self) -> Vec<Settings> {
+        let route = self.route.lock();
+        let mut hosts = route.settings.each_host();
+        for former in &route.former {
+            if hosts
+                .iter()
+                .all(|host| host.first_host() != former.host.first_host())
+            {
+                hosts.push(former.host.clone());
+            }
+        }
+        hosts
+    }
+}

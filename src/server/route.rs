@@ -1,0 +1,109 @@
+//! Keeps a run's sessions on the primary. Whichever session first finds it on a new timeline tells
+//! all the others to leave the old one.
+
+use std::io;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::Error;
+use crate::connect::Settings;
+
+/// This many former primaries are remembered.
+const MAX_FORMER: usize = 64;
+
+/// A host that was the primary earlier in the run.
+#[derive(Clone)]
+pub struct FormerPrimary {
+    pub host: Settings,
+    /// This is unset once our slots there have been dropped.
+    pub may_have_slots: bool,
+}
+
+pub struct Route {
+    /// The host that was reached last comes first in these.
+    pub settings: Settings,
+    /// This is the newest that a session has found. That of a standby is not known.
+    pub timeline: Option<u32>,
+    pub former: Vec<FormerPrimary>,
+    /// This is cancelled when `timeline` is left.
+    left: CancellationToken,
+}
+
+impl Route {
+    pub fn new(settings: Settings) -> Route {
+        Route {
+            settings,
+            timeline: None,
+            former: Vec::new(),
+            left: CancellationToken::new(),
+        }
+    }
+
+    /// Takes a new session, which has `reached` a primary on `timeline`. It refuses an old primary.
+    pub fn arrive(&mut self, reached: Settings, timeline: u32) -> Result<(), Error> {
+        let known = *self.timeline.get_or_insert(timeline);
+        if timeline < known {
+            // An I/O error counts as transient.
+            return Err(io::Error::other(format!(
+                "{} is a former primary: it is on timeline {timeline}, and the run has gone on to \
+                 timeline {known}",
+                reached.first_host()
+            ))
+            .into());
+        }
+        if timeline > known {
+            let host = self.settings.each_host().swap_remove(0);
+            self.former
+                .retain(|former| former.host.first_host() != host.first_host());
+            if self.former.len() < MAX_FORMER {
+                self.former.push(FormerPrimary {
+                    host,
+                    may_have_slots: true,
+                });
+            }
+            self.timeline = Some(timeline);
+            std::mem::take(&mut self.left).cancel();
+        }
+        self.settings = reached;
+        Ok(())
+    }
+
+    /// Returns a token that is cancelled once the primary is known to be beyond `timeline`.
+    pub fn when_left(&self, timeline: Option<u32>) -> CancellationToken {
+        if timeline == self.timeline {
+            return self.left.clone();
+        }
+        let token = CancellationToken::new();
+        if timeline.is_some() && timeline < self.timeline {
+            token.cancel();
+        }
+        token
+    }
+}
+
+/// Returns the error of a session that is given up because of a failover. It is transient.
+pub fn failed_over() -> Error {
+    io::Error::other("the primary has failed over").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_timeline_ends_the_sessions_of_the_old_one_and_bars_the_way_back() {
+        let [a, b] = ["host=a", "host=b"].map(|conninfo| Settings::exactly(conninfo).unwrap());
+        let mut route = Route::new(a.clone());
+        route.arrive(a.clone(), 1).unwrap();
+        let (first, of_standby) = (route.when_left(Some(1)), route.when_left(None));
+        route.arrive(a.clone(), 1).unwrap();
+        assert!(!first.is_cancelled() && route.former.is_empty());
+
+        route.arrive(b, 2).unwrap();
+        assert!(first.is_cancelled() && route.when_left(Some(1)).is_cancelled());
+        assert!(!of_standby.is_cancelled() && !route.when_left(Some(2)).is_cancelled());
+        assert_eq!(route.former[0].host.first_host(), "a:5432");
+        assert!(route.arrive(a, 1).unwrap_err().is_transient());
+        assert_eq!(route.settings.first_host(), "b:5432");
+    }
+}
