@@ -1,6 +1,6 @@
 //! `walsoak check`.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use clap::Args;
 
 use super::flags::{CONNINFO_HELP, PipelineFlags, existing_server, find_scenario};
@@ -8,11 +8,11 @@ use super::terminal::print;
 use crate::model::Verdict;
 use crate::plan::{Plan, PublisherAddress, Readers, Source, SubscriberPlan};
 use crate::preflight::{
-    self, Check, CheckStatus, Migration, Target, advice, rehearsal, subscribing,
+    self, Check, CheckStatus, Failover, Migration, Target, advice, rehearsal, subscribing,
 };
 use crate::render::table::{row, table};
-use crate::server::RunObjects;
 use crate::server::catalog::Selection;
+use crate::server::{Endpoint, RunObjects};
 
 /// These flags ask about the user's tables, and so not about a run of walsoak's workload.
 const ABOUT_THEIR_TABLES: [&str; 3] = ["publications", "all_tables", "subscription"];
@@ -56,6 +56,13 @@ pub struct CheckArgs {
     /// The publisher's address as the subscriber sees it
     #[arg(long, value_name = "HOST[:PORT]", requires = "subscriber")]
     publisher_address: Option<PublisherAddress>,
+    /// Fail unless the logical slots would survive a failover to this standby; can be repeated
+    #[arg(
+        long = "standby",
+        value_name = "CONNINFO",
+        conflicts_with = "rehearsal"
+    )]
+    standbys: Vec<String>,
     /// Check for a run that judges this slot
     #[arg(long, value_name = "NAME", conflicts_with_all = ABOUT_THEIR_TABLES)]
     judge_slot: Option<String>,
@@ -118,6 +125,10 @@ pub async fn run(args: &CheckArgs) -> Result<Verdict> {
             .map(existing_server)
             .transpose()?,
     };
+    let mut standbys = Vec::new();
+    for conninfo in &args.standbys {
+        standbys.push(existing_server(conninfo).context("--standby")?);
+    }
     let checks = if let Some(name) = &args.subscription {
         let plan = Plan {
             subscriber: Some(SubscriberPlan {
@@ -126,15 +137,15 @@ pub async fn run(args: &CheckArgs) -> Result<Verdict> {
             }),
             ..Plan::default()
         };
-        subscribing::check_existing(&target, plan).await?
+        subscribing::check_existing(&target, plan, &standbys).await?
     } else if args.rehearsal {
         check_for_a_rehearsal(args, &target).await?
     } else if let Some(selection) = args.selection()
         && args.is_about_subscribing()
     {
-        subscribing::check_new(&target, selection).await?
+        subscribing::check_new(&target, selection, &standbys).await?
     } else {
-        check_for_a_run(args, &target).await?
+        check_for_a_run(args, &target, &standbys).await?
     };
     let rows = checks
         .iter()
@@ -163,7 +174,11 @@ async fn check_for_a_rehearsal(args: &CheckArgs, target: &Target) -> Result<Vec<
     Ok(checks)
 }
 
-async fn check_for_a_run(args: &CheckArgs, target: &Target) -> Result<Vec<Check>> {
+async fn check_for_a_run(
+    args: &CheckArgs,
+    target: &Target,
+    standbys: &[Endpoint],
+) -> Result<Vec<Check>> {
     let inspection = preflight::inspect(args.plan()?, target, RunObjects::default()).await?;
     let subscriber = inspection.subscriber.as_ref().map(|found| &found.server);
     let mut checks = Vec::new();
@@ -182,5 +197,11 @@ async fn check_for_a_run(args: &CheckArgs, target: &Target) -> Result<Vec<Check>
     }
     checks.extend(inspection.checks);
     checks.extend(advice::gather(&inspection.publisher).await);
+    let failover = Failover {
+        publisher: &inspection.publisher,
+        subscription: None,
+        standbys,
+    };
+    failover.add_to(&mut checks).await;
     Ok(checks)
 }

@@ -64,7 +64,7 @@ pub use server::{ClockReport, ProcessReport, ServerReport, ServerRole};
 pub use slot::{Behind, Decoding, SlotReport, SlotRow, SlotState, WalReserve};
 pub use slot_problem::SlotProblem;
 pub use stage::{Latencies, Samples, Stage, add_latencies};
-pub use standby::{absent_standbys, standby_wait_text};
+pub use standby::{absent_standbys, standby_slot_names, standby_wait_text};
 pub use subscription::{
     CopyReport, SubscribedTable, SubscriptionErrors, SubscriptionReport, TableState,
 };

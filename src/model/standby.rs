@@ -6,13 +6,24 @@
 use super::names::some_of;
 use super::slot::SlotRow;
 
+/// Returns the names in a value of `synchronized_standby_slots`.
+pub fn standby_slot_names(setting: &str) -> Vec<String> {
+    let mut names = Vec::new();
+    for listed in setting.split(',') {
+        let name = listed.trim().trim_matches('"').to_ascii_lowercase();
+        if !name.is_empty() {
+            names.push(name);
+        }
+    }
+    names
+}
+
 /// Lists the slots that `setting` names and no standby is using, if there are any.
 pub fn absent_standbys(setting: &str, slots: &[SlotRow]) -> Option<String> {
     let mut absent = Vec::new();
-    for listed in setting.split(',') {
-        let name = listed.trim().trim_matches('"').to_ascii_lowercase();
+    for name in standby_slot_names(setting) {
         let is_present = slots.iter().any(|slot| slot.name == name && slot.active);
-        if !name.is_empty() && !is_present {
+        if !is_present {
             absent.push(name);
         }
     }

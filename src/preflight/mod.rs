@@ -5,6 +5,7 @@ pub mod advice;
 mod check;
 mod common;
 mod existing;
+mod failover;
 mod migration;
 mod other_slots;
 mod publisher;
@@ -22,6 +23,7 @@ use anyhow::{Context, Result};
 
 pub use check::{Check, CheckStatus};
 pub use existing::{its_publisher, look_up as look_up_subscription};
+pub use failover::Failover;
 pub use migration::Migration;
 pub use publisher::publication;
 

@@ -7,6 +7,7 @@ use crate::plan::Plan;
 use crate::server::Facts;
 
 const JUDGED_SLOT: &str = "judged slot";
+pub const ABSENT_STANDBY: &str = "standby";
 
 pub fn checks(facts: &Facts, plan: &Plan) -> Vec<Check> {
     let mut checks = Vec::new();
@@ -22,7 +23,7 @@ pub fn checks(facts: &Facts, plan: &Plan) -> Vec<Check> {
     if let Some(names) = absent_standbys(facts.setting("synchronized_standby_slots"), &facts.slots)
         && let Some(text) = standby_wait_text(&names, &facts.slots)
     {
-        checks.push(Check::warning("standby", text));
+        checks.push(Check::warning(ABSENT_STANDBY, text));
     }
     checks
 }

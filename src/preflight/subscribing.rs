@@ -8,19 +8,24 @@ use anyhow::{Context, Result};
 use super::advice::{max_slot_wal_keep_size, open_prepared_transactions, replication_login};
 use super::check::{Check, Checklist};
 use super::common::leftovers;
+use super::failover::Failover;
 use super::migration::Migration;
 use super::{Target, inspect, publisher};
 use crate::model::RunId;
 use crate::plan::{Plan, Source};
 use crate::server::Topic::{Leftovers, Role, Settings, Slots, Usage};
 use crate::server::catalog::Selection;
-use crate::server::{Facts, ObjectList, RunObjects, Server};
+use crate::server::{Endpoint, Facts, ObjectList, RunObjects, Server};
 
 /// A new subscription needs one of each thing to apply changes, and another to copy a table.
 const NEEDED: i64 = 2;
 
 /// Checks for a subscription that is yet to be made. What is found in the tables comes first.
-pub async fn check_new(target: &Target, selection: Selection) -> Result<Vec<Check>> {
+pub async fn check_new(
+    target: &Target,
+    selection: Selection,
+    standbys: &[Endpoint],
+) -> Result<Vec<Check>> {
     let run = RunId::random();
     let publisher = Server::survey(&target.publisher, run, ObjectList::default()).await?;
     let mut subscriber = None;
@@ -40,11 +45,21 @@ pub async fn check_new(target: &Target, selection: Selection) -> Result<Vec<Chec
     if let Some(subscriber) = &subscriber {
         checks.extend(on_subscriber(subscriber, &publisher));
     }
+    let failover = Failover {
+        publisher: &publisher,
+        subscription: None,
+        standbys,
+    };
+    failover.add_to(&mut checks).await;
     Ok(checks)
 }
 
 /// Checks the subscription that `plan` names. It has its slot, its workers and its own roles.
-pub async fn check_existing(target: &Target, plan: Plan) -> Result<Vec<Check>> {
+pub async fn check_existing(
+    target: &Target,
+    plan: Plan,
+    standbys: &[Endpoint],
+) -> Result<Vec<Check>> {
     let inspection = inspect(plan, target, RunObjects::default()).await?;
     let subscriber = inspection.subscriber.context("there is no subscriber")?;
     let subscription = subscriber.existing.as_ref();
@@ -61,6 +76,12 @@ pub async fn check_existing(target: &Target, plan: Plan) -> Result<Vec<Check>> {
     if facts.knows(&[Settings]) {
         checks.push(max_slot_wal_keep_size(facts));
     }
+    let failover = Failover {
+        publisher: &inspection.publisher,
+        subscription: Some((&subscriber.server, subscription)),
+        standbys,
+    };
+    failover.add_to(&mut checks).await;
     Ok(checks)
 }
 

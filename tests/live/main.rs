@@ -24,6 +24,7 @@ mod diagnosis;
 mod diff;
 mod episodes;
 mod experiment;
+mod failover_check;
 mod guards;
 mod harm;
 mod lag;
