@@ -1,7 +1,7 @@
 # Tests that depend on the version run on each of these.
 VERSIONS ?= 18 14
 
-.PHONY: demo test test-all test-debezium lint bench chaos record postgres test-tools
+.PHONY: demo test test-all test-debezium test-deploy lint bench chaos record postgres test-tools
 
 demo: postgres
 	cargo run --release --locked -- run --local --workload batch-job --duration 30s
@@ -17,6 +17,15 @@ test-all:
 test-debezium: test-tools
 	@scripts/install-debezium
 	WALSOAK_TEST_DEBEZIUM=1 cargo test --locked --test live cdc:: -- --test-threads 2
+
+# The files in deploy/, against systemd-analyze and a Kubernetes control plane on loopback.
+test-deploy:
+	@scripts/install-postgres 18
+	@scripts/install-tool systemd-analyze systemd
+	@scripts/install-tool promtool prometheus
+	@scripts/install-tool openssl openssl
+	@scripts/install-kubernetes
+	cargo test --locked --test live deploy:: -- --include-ignored
 
 lint:
 	cargo fmt --check

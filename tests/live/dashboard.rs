@@ -4,6 +4,7 @@ mod agreement;
 mod layout;
 mod made_up;
 pub mod prometheus;
+mod publishers;
 mod soak;
 
 use std::io::{Read, Write};

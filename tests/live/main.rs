@@ -20,6 +20,7 @@ mod cdc_views;
 mod chaos;
 mod compose;
 mod dashboard;
+mod deploy;
 mod diagnosis;
 mod diff;
 mod episodes;

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{ALERTS, DASHBOARD, list, panels, panels_and_rows, queries, text};
 
 #[test]
 fn panels_fill_the_grid_without_overlap() {
+    assert_grid_is_filled(panels_and_rows());
+}
+
+pub fn assert_grid_is_filled(panels: &[Value]) {
     let (mut ids, mut cells) = (BTreeSet::new(), BTreeSet::new());
-    for panel in panels_and_rows() {
+    for panel in panels {
         let [x, y, width, height] =
             ["x", "y", "w", "h"].map(|key| panel["gridPos"][key].as_u64().unwrap());
         assert!(

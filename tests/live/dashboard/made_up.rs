@@ -106,7 +106,7 @@ fn the_top_row_shows_the_reader_only_if_there_is_no_subject() {
 
 /// Has promtool evaluate queries on made-up series, which have a sample every `interval`.
 #[track_caller]
-fn assert_queries_give(interval: &str, input: &[Value], expected: &[Value]) {
+pub fn assert_queries_give(interval: &str, input: &[Value], expected: &[Value]) {
     let test = json!({ "interval": interval, "input_series": input, "promql_expr_test": expected });
     let dir = TempDir::new().unwrap();
     fs::write(

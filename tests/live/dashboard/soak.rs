@@ -186,6 +186,7 @@ fn every_query_has_data_that_agrees_with_the_run_file() {
         server.value("SELECT slot_name FROM pg_replication_slots WHERE slot_name ~ '_0$'");
     assert_every_query_has_data(&prometheus, &subscription_slot);
     assert_panels_cover_every_consumer(&prometheus);
+    super::publishers::assert_every_query_has_data(&prometheus);
     assert_every_alert_has_data(&prometheus);
     let ended = walsoak.stop().delivered_all();
     assert_agreement(&prometheus, &ended);
