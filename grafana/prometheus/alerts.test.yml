@@ -238,3 +238,116 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: slow, kind: pipeline }
             exp_annotations: { summary: The p99 lag of the pipeline is about 9.95s. }
+
+  - name: a slot of either type fires when it retains too much, nears its end, or is left alone
+    interval: 1m
+    input_series:
+      - { series: 'walsoak_slot_retained_bytes{slot="cdc"}', values: 12884901888+0x16 }
+      - { series: 'walsoak_slot_retained_bytes{slot="standby",type="physical"}', values: 21474836480+0x16 }
+      - { series: 'walsoak_slot_retained_bytes{slot="spike"}', values: 0+0x13 21474836480+0x2 }
+      - { series: 'walsoak_slot_invalidation_seconds{slot="cdc"}', values: 1560-60x16 }
+      - { series: 'walsoak_slot_invalidation_seconds{slot="standby"}', values: 4000+0x16 }
+      - { series: 'walsoak_slot_invalidation_seconds{slot="spike"}', values: _x15 90 90 }
+      - { series: 'walsoak_slot_state{slot="cdc",state="inactive"}', values: 1+0x16 }
+      - { series: 'walsoak_slot_state{slot="spike",state="inactive"}', values: 0+0x3 1+0x12 }
+      - { series: 'walsoak_physical_slot_state{slot="standby",state="inactive"}', values: 1+0x16 }
+      - { series: 'walsoak_physical_slot_state{slot="standby",state="invalidated"}', values: 0+0x16 }
+      - { series: 'walsoak_physical_slot_state{slot="lost",state="invalidated"}', values: 1+0x16 }
+    alert_rule_test:
+      - { eval_time: 16m, alertname: WalsoakSlotInvalidated }
+      - { eval_time: 16m, alertname: WalsoakRetainedWal }
+      - eval_time: 16m
+        alertname: WalsoakPhysicalSlotInvalidated
+        exp_alerts:
+          - exp_labels: { severity: critical, slot: lost, state: invalidated }
+            exp_annotations:
+              summary: Physical slot lost is invalidated.
+              description: Give its standby the missing WAL from an archive, or a new base backup. Then make the slot again.
+      - eval_time: 16m
+        alertname: WalsoakSlotRetainsWal
+        exp_alerts:
+          - exp_labels: { severity: warning, slot: cdc }
+            exp_annotations:
+              summary: Slot cdc retains 12GiB of WAL.
+              description: &free_wal >-
+                Let its consumer catch up, or drop the slot if it is unused. If a transaction holds it back,
+                walsoak watch names the one to end.
+          - exp_labels: { severity: warning, slot: standby, type: physical }
+            exp_annotations: { summary: Slot standby retains 20GiB of WAL., description: *free_wal }
+      - eval_time: 16m
+        alertname: WalsoakSlotNearInvalidation
+        exp_alerts:
+          - exp_labels: { severity: critical, slot: cdc }
+            exp_annotations:
+              summary: At this rate, slot cdc can be invalidated in 10m 0s.
+              description: If the disk has room, raise max_slot_wal_keep_size and reload. Then let its consumer catch up.
+      - eval_time: 16m
+        alertname: WalsoakSlotInactive
+        exp_alerts:
+          - exp_labels: { severity: warning, slot: cdc, state: inactive }
+            exp_annotations:
+              summary: Nothing is connected to slot cdc.
+              description: &start_it Start its consumer or standby. If that is gone for good, run pg_drop_replication_slot.
+          - exp_labels: { severity: warning, slot: standby, state: inactive }
+            exp_annotations: { summary: Nothing is connected to slot standby., description: *start_it }
+
+  - name: a slot has vanished only if it was meant to stay and the publisher answers, and for a day
+    interval: 1m
+    input_series:
+      - { series: 'walsoak_publisher_up{instance="a"}', values: 1 1 stale _ 1+0x1500 }
+      - { series: 'walsoak_slot_persistent{instance="a",slot="cdc",type="logical"}', values: 1 1 stale }
+      - { series: 'walsoak_slot_persistent{instance="a",slot="stays",type="logical"}', values: 1 1 stale _ 1+0x1500 }
+      - { series: 'walsoak_slot_persistent{instance="a",slot="backup",type="physical"}', values: 0 0 stale }
+      - { series: 'walsoak_publisher_up{instance="down"}', values: 1 1 0+0x9 }
+      - { series: 'walsoak_slot_persistent{instance="down",slot="cdc",type="logical"}', values: 1 1 stale }
+    alert_rule_test:
+      - { eval_time: 3m, alertname: WalsoakSlotVanished }
+      - eval_time: 5m
+        alertname: WalsoakSlotVanished
+        exp_alerts: &vanished
+          - exp_labels: { severity: critical, instance: a, slot: cdc, type: logical }
+            exp_annotations:
+              summary: Slot cdc was dropped, or did not survive a failover.
+              description: >-
+                Its consumer needs a new slot, and a new copy of what it has missed. If you dropped the slot on
+                purpose, silence this for a day.
+      - { eval_time: 23h, alertname: WalsoakSlotVanished, exp_alerts: *vanished }
+      - { eval_time: 25h, alertname: WalsoakSlotVanished }
+
+  - name: a disabled subscription fires, and so do conflicts, unless they are old or were reset
+    interval: 1m
+    input_series:
+      - { series: 'walsoak_consumer_enabled{consumer="stopped"}', values: 1 0 0 0 0 }
+      - { series: 'walsoak_consumer_enabled{consumer="brief"}', values: 1 0 1 1 0 }
+      - { series: 'walsoak_consumer_conflicts_on_server{consumer="unseen"}', values: 5 5 stale _ 7+0x70 }
+      - { series: 'walsoak_consumer_conflicts_on_server{consumer="old"}', values: 9+0x74 }
+      - { series: 'walsoak_consumer_conflicts_on_server{consumer="reset"}', values: 9 9 0+0x72 }
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: WalsoakSubscriptionStopped
+        exp_alerts:
+          - exp_labels: { severity: critical, consumer: stopped }
+            exp_annotations:
+              summary: Subscription stopped is disabled, and its slot retains WAL.
+              description: >-
+                If disable_on_error stopped it, mend the error in the subscriber's log. Then run
+                ALTER SUBSCRIPTION ... ENABLE.
+      - eval_time: 4m
+        alertname: WalsoakSubscriptionConflicts
+        exp_alerts:
+          - exp_labels: { severity: warning, consumer: unseen }
+            exp_annotations:
+              summary: Subscription unseen has had 2 conflict(s) in the last hour.
+              description: >-
+                The subscriber's log names the rows. Mend them, stop whatever else writes to those tables, and
+                compare them with walsoak diff.
+      - { eval_time: 65m, alertname: WalsoakSubscriptionConflicts }
+
+  - name: one old gap keeps no alert on, and an alert ends after its cause
+    interval: 1m
+    input_series:
+      - { series: 'walsoak_events_total{kind="gap"}', values: 0 1+0x20 }
+      - { series: 'walsoak_publisher_up', values: 0 0 1+0x19 }
+    alert_rule_test:
+      - { eval_time: 17m, alertname: WalsoakGap }
+      - { eval_time: 8m, alertname: WalsoakPublisherDown }

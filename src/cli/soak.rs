@@ -76,6 +76,9 @@ impl Soak {
             let run = rehearse::rehearse(plan, &target, state, &mut output).await?;
             refusal = refusal_of(&run);
             RunFile::new(&run, plan)
+        } else if self.job == Job::RunOnce && plan.limits.never_gives_up() {
+            let run = run::keep_watching(plan, &target, state, &mut output).await?;
+            RunFile::new(&run, plan)
         } else {
             let mut sink: Option<MessageSink> = None;
             if prints_messages {

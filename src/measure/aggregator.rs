@@ -79,6 +79,7 @@ impl Aggregator {
     /// Ends the run, and returns it with its verdict.
     pub fn finish(mut self) -> Snapshot {
         self.snapshot.is_complete = true;
+        self.snapshot.was_cut_short = self.has_problem();
         self.problems.append(&mut self.objections);
         self.snapshot.reasons = verdict::reasons(&self.snapshot, self.problems);
         self.snapshot
@@ -261,10 +262,15 @@ impl Aggregator {
         snapshot.longest_blind_seconds = publisher.longest_blind.as_secs_f64();
         snapshot.clock = publisher.clock;
         snapshot.other_slots.clear();
+        snapshot.physical_slots.clear();
         let id = snapshot.info.id;
         let rehearsal_slot =
             RehearsalSlot::among(id, publisher.slots.iter().map(|slot| &slot.name));
         for mut report in publisher.slots {
+            if report.is_physical() {
+                snapshot.physical_slots.push(report);
+                continue;
+            }
             if id.owns(&report.name) && report.name != id.subscription_slot() {
                 continue;
             }

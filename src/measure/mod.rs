@@ -17,6 +17,7 @@ mod observed;
 mod pipeline_clock;
 mod positions;
 mod rates;
+mod reserve;
 pub mod sampling;
 mod slot_changes;
 mod slots;

@@ -1,10 +1,11 @@
-//! Follows the server's logical slots from poll to poll.
+//! Follows the server's slots from poll to poll.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::feedback::Feedback;
 use super::positions::Positions;
+use super::reserve::ReserveTrend;
 use crate::Lsn;
 use crate::model::{Behind, Decoding, SlotReport, SlotRow, SlotState};
 
@@ -28,11 +29,11 @@ pub struct FollowedSlot {
     /// Whether a consumer has stayed connected. One that fetches changes by SQL never does.
     pub has_streamed: bool,
     active_since: Option<Instant>,
-    needs_publications: bool,
     last_seen_at: Instant,
     /// The server's counters at the last poll.
     counters: Decoding,
     history: VecDeque<PastPoll>,
+    reserve: ReserveTrend,
 }
 
 struct PastPoll {
@@ -41,7 +42,7 @@ struct PastPoll {
     flush: Lsn,
 }
 
-/// Every logical slot, ours among them.
+/// Every slot, ours among them.
 #[derive(Default)]
 pub struct Slots {
     by_name: BTreeMap<String, FollowedSlot>,
@@ -61,7 +62,7 @@ impl Slots {
     pub fn initial_copy(&self, name: &str) -> Option<String> {
         let subscription = self.get(name)?;
         let polled_at = self.polled_at?;
-        if !subscription.needs_publications {
+        if !subscription.report.needs_publications() {
             return None;
         }
         for slot in self.by_name.values() {
@@ -96,6 +97,17 @@ impl Slots {
         }
     }
 
+    /// Notes which open transaction holds each of these slots back, until the next poll.
+    pub fn note_holders(&mut self, holders: &BTreeMap<String, String>) {
+        for (name, holder) in holders {
+            if let Some(slot) = self.by_name.get_mut(name)
+                && slot.report.retained_bytes.is_some()
+            {
+                slot.report.held_by = Some(holder.clone());
+            }
+        }
+    }
+
     /// Takes one poll. Peaks of `behind` are kept only if `is_measuring`.
     pub fn observe(
         &mut self,
@@ -109,9 +121,6 @@ impl Slots {
             slot.assume_gone();
         }
         for row in rows {
-            let Some(plugin) = &row.plugin else {
-                continue;
-            };
             // What a slot had counted before the run is not the run's.
             let counters = if self.polled_at.is_some() {
                 Decoding::default()
@@ -119,7 +128,7 @@ impl Slots {
                 row.decoding
             };
             let entry = self.by_name.entry(row.name.clone());
-            let slot = entry.or_insert_with(|| FollowedSlot::new(row, plugin, counters, now));
+            let slot = entry.or_insert_with(|| FollowedSlot::new(row, counters, now));
             slot.observe(row, positions, flush, now);
             if is_measuring && let Some(behind) = slot.report.behind {
                 behind.raise(&mut slot.report.peak_behind);
@@ -134,11 +143,9 @@ impl Slots {
 }
 
 impl FollowedSlot {
-    fn new(row: &SlotRow, plugin: &str, counters: Decoding, now: Instant) -> FollowedSlot {
+    fn new(row: &SlotRow, counters: Decoding, now: Instant) -> FollowedSlot {
         let report = SlotReport {
             name: row.name.clone(),
-            plugin: plugin.to_owned(),
-            database: row.database.clone(),
             ..SlotReport::default()
         };
         FollowedSlot {
@@ -148,10 +155,10 @@ impl FollowedSlot {
             waited_for_standby: None,
             has_streamed: false,
             active_since: None,
-            needs_publications: row.needs_publications(),
             last_seen_at: now,
             counters,
             history: VecDeque::new(),
+            reserve: ReserveTrend::default(),
         }
     }
 
@@ -162,6 +169,10 @@ impl FollowedSlot {
         report.retained_bytes = None;
         report.drain_bytes_per_second = None;
         report.catch_up_seconds = None;
+        report.safe_wal_bytes = None;
+        report.invalidation_seconds = None;
+        report.catalog_xmin_age = None;
+        report.held_by = None;
     }
 
     fn observe(&mut self, row: &SlotRow, positions: &Positions, flush: Lsn, now: Instant) {
@@ -181,6 +192,15 @@ impl FollowedSlot {
         } else {
             SlotState::Inactive
         };
+        // Another slot can be made under the same name.
+        report.plugin = row.plugin.clone().unwrap_or_default();
+        report.database.clone_from(&row.database);
+        report.temporary = Some(row.temporary);
+        report.safe_wal_bytes = row.wal_reserve.map(|reserve| reserve.safe_bytes);
+        report.invalidation_seconds = self.reserve.observe(row.wal_reserve, now);
+        if !row.invalidated {
+            report.catalog_xmin_age = row.catalog_xmin_age;
+        }
         report.retained_bytes = row.retained_bytes(flush);
         if let Some(bytes) = report.retained_bytes {
             report.peak_retained_bytes = report.peak_retained_bytes.max(bytes);

@@ -56,6 +56,9 @@ pub struct Snapshot {
     pub longest_blind_seconds: f64,
     /// The logical slots that are not our readers'.
     pub other_slots: Vec<SlotReport>,
+    pub physical_slots: Vec<SlotReport>,
+    /// The consumers that a watch with `--max-outage off` cannot follow at present.
+    pub unwatched: Vec<ConsumerId>,
     pub timeline: Vec<Point>,
     pub events: EventLog,
     pub failovers: Option<FailoverTotals>,
@@ -63,6 +66,8 @@ pub struct Snapshot {
     pub process: Option<ProcessUsage>,
     /// Whether the run has ended. Until then its verdict is never a pass.
     pub is_complete: bool,
+    /// Whether a problem has ended it, rather than its plan or a signal.
+    pub was_cut_short: bool,
     /// Why the run does not pass, the worst first.
     pub reasons: Vec<Reason>,
     /// The search so far, if this run is one of its steps.
@@ -161,6 +166,8 @@ impl Snapshot {
             clock: None,
             longest_blind_seconds: 0.0,
             other_slots: Vec::new(),
+            physical_slots: Vec::new(),
+            unwatched: Vec::new(),
             timeline: Vec::new(),
             events: EventLog::default(),
             failovers: None,
@@ -168,6 +175,7 @@ impl Snapshot {
             warnings: Vec::new(),
             process: None,
             is_complete: false,
+            was_cut_short: false,
             reasons: vec![Reason::StillRunning],
             capacity: None,
             rehearsal: None,

@@ -75,6 +75,8 @@ metrics! {
         "Errors of a subscription's workers during the run, from PostgreSQL 15 on.";
     CONSUMER_CONFLICTS: Counter "walsoak_consumer_conflicts_total" [consumer, type]
         "Conflicts of a subscription during the run, from PostgreSQL 18 on.";
+    CONSUMER_CONFLICTS_ON_SERVER: Gauge "walsoak_consumer_conflicts_on_server" [consumer]
+        "All the conflicts of a subscription that its server has counted, from PostgreSQL 18 on.";
     COPY_TABLES: Gauge "walsoak_consumer_copy_tables" [consumer]
         "Tables of a subscription's initial copy.";
     COPY_TABLES_DONE: Gauge "walsoak_consumer_copy_tables_done" [consumer]
@@ -160,8 +162,20 @@ metrics! {
     SLOT_AT_LEAST: Gauge "walsoak_slot_behind_at_least" [slot]
         "1 while the slot's position is older than our first poll, so that its seconds are a \
          lower bound.";
-    SLOT_RETAINED: Gauge "walsoak_slot_retained_bytes" [slot]
-        "WAL that another slot retains.";
+    SLOT_RETAINED: Gauge "walsoak_slot_retained_bytes" [slot, type]
+        "WAL that another slot retains. Only a physical slot has a type.";
+    SLOT_PERSISTENT: Gauge "walsoak_slot_persistent" [slot, type]
+        "1 for another slot that is meant to stay, and 0 for one that goes by itself.";
+    SLOT_SAFE_WAL: Gauge "walsoak_slot_safe_wal_bytes" [slot]
+        "WAL that can be written before max_slot_wal_keep_size lets another slot be invalidated.";
+    SLOT_INVALIDATION: Gauge "walsoak_slot_invalidation_seconds" [slot]
+        "When that will be used up, at the rate of the last 2 min. Absent while it does not shrink.";
+    SLOT_CATALOG_XMIN_AGE: Gauge "walsoak_slot_catalog_xmin_age" [slot]
+        "The age of another slot's catalog_xmin, in transactions.";
+    SLOT_HELD: Gauge "walsoak_slot_held_by_transaction" [slot]
+        "1 while an open transaction is seen to keep another slot from letting go of WAL.";
+    PHYSICAL_SLOT_STATE: Gauge "walsoak_physical_slot_state" [slot, state]
+        "1 for the state that a physical slot is in.";
     SLOT_STATE: Gauge "walsoak_slot_state" [slot, state]
         "1 for the state that another slot is in.";
     SLOT_DRAIN: Gauge "walsoak_slot_drain_bytes_per_second" [slot]

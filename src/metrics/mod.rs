@@ -6,6 +6,7 @@ mod histograms;
 mod pipeline;
 mod registry;
 mod rehearsal;
+mod slots;
 mod subjects;
 mod values;
 
@@ -51,6 +52,7 @@ impl Exporter {
         }
         histograms::publish(&mut self.registry, &run, self.previous.as_deref());
         values::publish_tables(&mut self.registry, &run, &mut self.labelled_tables);
+        slots::publish(&mut self.registry, &run);
         values::publish(&mut self.registry, &run);
         rehearsal::publish(&mut self.registry, &run);
         for consumer in &run.consumers {

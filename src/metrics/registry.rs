@@ -126,6 +126,10 @@ fn key(metric: Metric, values: &[&str]) -> Key {
     debug_assert_eq!(metric.labels.len(), values.len(), "{}", metric.name);
     let mut labels = Vec::new();
     for (label, value) in metric.labels.iter().zip(values) {
+        // To Prometheus, an empty label is the same as none.
+        if value.is_empty() {
+            continue;
+        }
         // The exporter takes a backslash in a value for an escape that is already there.
         labels.push(Label::new(*label, value.replace('\\', r"\\")));
     }

@@ -45,6 +45,8 @@ fn publish_subscription(registry: &mut Registry, consumer: &str, report: &Subscr
             registry.count(metric::CONSUMER_CONFLICTS, &[consumer, kind], *count);
         }
     }
+    let conflicts = report.conflicts_on_server.map(|count| count as f64);
+    registry.set(metric::CONSUMER_CONFLICTS_ON_SERVER, &[consumer], conflicts);
     if let Some(copy) = &report.copy {
         publish_copy(registry, consumer, copy);
     }

@@ -13,7 +13,7 @@ use super::registry::Registry;
 use super::{load_labels, pipeline};
 use crate::measure::{ConsumerSnapshot, LoadSnapshot, OTHER_TABLES, Snapshot};
 use crate::model::{
-    ConsumerKind, EventKind, FindingKind, RowCounts, SlotReport, SlotState, StreamCounts,
+    ConsumerId, ConsumerKind, EventKind, FindingKind, RowCounts, SlotReport, StreamCounts,
     TransactionKind,
 };
 
@@ -32,10 +32,8 @@ pub fn publish(registry: &mut Registry, run: &Snapshot) {
     if let Some(subscription) = run.consumer(ConsumerKind::Subscription) {
         publish_subscription(registry, subscription);
     }
-    for slot in &run.other_slots {
-        if run.publisher_is_up && slot.state != SlotState::Gone {
-            publish_slot(registry, slot);
-        }
+    for consumer in &run.unwatched {
+        publish_unwatched(registry, consumer);
     }
     publish_run(registry, run);
 }
@@ -117,6 +115,20 @@ fn publish_consumer(registry: &mut Registry, run: &Snapshot, consumer: &Consumer
     }
 }
 
+/// A consumer that cannot be followed counts as down, as one does whose server is out of reach.
+fn publish_unwatched(registry: &mut Registry, consumer: &ConsumerId) {
+    let labels = [consumer.name.as_str(), &consumer.kind.to_string()];
+    registry.set(metric::CONSUMER_UP, &labels, 0.0);
+    let is_subject = f64::from(consumer.is_subject());
+    registry.set(metric::CONSUMER_SUBJECT, &labels, is_subject);
+    if consumer.is_first_reader() {
+        registry.set(metric::STREAM_UP, &[], 0.0);
+    }
+    if consumer.kind == ConsumerKind::Subscription {
+        registry.set(metric::SUBSCRIBER_UP, &[], 0.0);
+    }
+}
+
 fn publish_first_reader(registry: &mut Registry, run: &Snapshot, reader: &ConsumerSnapshot) {
     let status = &reader.status;
     registry.set(metric::STREAM_UP, &[], f64::from(status.is_up));
@@ -176,43 +188,6 @@ fn publish_subscription(registry: &mut Registry, subscription: &ConsumerSnapshot
     }
 }
 
-fn publish_slot(registry: &mut Registry, slot: &SlotReport) {
-    let name = &[slot.name.as_str()];
-    if let Some(behind) = slot.behind {
-        registry.set(metric::SLOT_BEHIND_SECONDS, name, behind.seconds);
-        registry.set(metric::SLOT_BEHIND_BYTES, name, behind.bytes as f64);
-        registry.set(metric::SLOT_AT_LEAST, name, f64::from(behind.at_least));
-    }
-    registry.set(
-        metric::SLOT_RETAINED,
-        name,
-        slot.retained_bytes.map(|bytes| bytes as f64),
-    );
-    registry.set(metric::SLOT_DRAIN, name, slot.drain_bytes_per_second);
-    registry.set(metric::SLOT_CATCH_UP, name, slot.catch_up_seconds);
-    for state in [
-        SlotState::Active,
-        SlotState::Inactive,
-        SlotState::Invalidated,
-    ] {
-        let labels = [slot.name.as_str(), &state.to_string()];
-        registry.set(metric::SLOT_STATE, &labels, f64::from(slot.state == state));
-    }
-    let decoding = &slot.decoding;
-    registry.count(metric::SLOT_SPILL_BYTES, name, decoding.spill_bytes);
-    registry.count(
-        metric::SLOT_SPILL_TRANSACTIONS,
-        name,
-        decoding.spill_transactions,
-    );
-    registry.count(metric::SLOT_STREAM_BYTES, name, decoding.stream_bytes);
-    registry.count(
-        metric::SLOT_STREAM_TRANSACTIONS,
-        name,
-        decoding.stream_transactions,
-    );
-}
-
 /// What a slot retains is unknown while polling fails.
 fn retained_bytes(run: &Snapshot, slot: &SlotReport) -> Option<f64> {
     if !run.publisher_is_up {
@@ -249,7 +224,7 @@ mod tests {
 
     use super::*;
     use crate::metrics::registry::render;
-    use crate::model::{ConsumerId, PassedOver, PipelineReport};
+    use crate::model::{PassedOver, PipelineReport};
 
     #[test]
     fn a_pipeline_has_its_own_counts_and_leaves_the_readers_findings_alone() {

@@ -145,6 +145,10 @@ pub enum Reason {
     Outage {
         limit: Span,
     },
+    /// A watch that never gives up was still trying when it was ended.
+    NotWatching {
+        error: String,
+    },
     CannotPoll {
         server: ServerRole,
         error: String,
@@ -246,6 +250,7 @@ impl Reason {
             | Reason::LoadStopped { .. }
             | Reason::FaultFailed { .. }
             | Reason::Outage { .. }
+            | Reason::NotWatching { .. }
             | Reason::CannotPoll { .. }
             | Reason::CannotCompare { .. }
             | Reason::Unfinished { .. }
@@ -431,6 +436,7 @@ impl fmt::Display for Reason {
                     "a server was out of reach for longer than --max-outage {limit}"
                 )
             }
+            Reason::NotWatching { error } => write!(f, "the watch ended while it was still trying: {error}"),
             Reason::CannotPoll { server, error } => write!(f, "cannot poll the {server}: {error}"),
 
             Reason::CannotCompare { error } => write!(f, "cannot compare the tables: {error}"),

@@ -7,6 +7,7 @@ use serde_with::skip_serializing_none;
 use strum::{Display, VariantArray};
 
 use super::keyword::serde_as_keyword;
+use super::run_id::RunId;
 use super::units::Size;
 use crate::Lsn;
 
@@ -29,6 +30,9 @@ pub struct SlotRow {
     /// This is `None` unless `max_slot_wal_keep_size` can invalidate the slot.
     pub wal_reserve: Option<WalReserve>,
     pub two_phase: bool,
+    pub temporary: bool,
+    /// This is `age(catalog_xmin)`: the transactions whose dead catalog rows VACUUM must keep.
+    pub catalog_xmin_age: Option<u64>,
     pub restart_lsn: Option<Lsn>,
     pub confirmed_flush_lsn: Option<Lsn>,
     pub decoding: Decoding,
@@ -143,11 +147,12 @@ pub enum SlotState {
 }
 serde_as_keyword!(SlotState);
 
-/// A logical slot, as a run has followed it.
+/// A slot, as a run has followed it.
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct SlotReport {
     pub name: String,
+    /// This and the database are empty for a physical slot.
     pub plugin: String,
     pub database: String,
     pub state: SlotState,
@@ -161,12 +166,42 @@ pub struct SlotReport {
     pub drain_bytes_per_second: Option<f64>,
     /// This is absent while the slot is not gaining on the publisher.
     pub catch_up_seconds: Option<f64>,
+    /// Whether it goes with its session. A file of an earlier release does not say.
+    pub temporary: Option<bool>,
+    /// This is `safe_wal_size`, which is absent unless `max_slot_wal_keep_size` is set.
+    pub safe_wal_bytes: Option<i64>,
+    /// When that will be used up. This is absent while it does not shrink.
+    pub invalidation_seconds: Option<f64>,
+    pub catalog_xmin_age: Option<u64>,
+    /// The open transaction for which the slot keeps WAL that its consumer has confirmed.
+    pub held_by: Option<String>,
     /// These count from the start of the run.
     #[serde(flatten)]
     pub decoding: Decoding,
 }
 
 impl SlotReport {
+    pub fn is_physical(&self) -> bool {
+        self.plugin.is_empty()
+    }
+
+    /// Whether anyone would miss it. A temporary slot, one for a table's initial copy and one of a
+    /// walsoak's run all go by design.
+    pub fn is_meant_to_stay(&self) -> bool {
+        self.temporary != Some(true)
+            && !SlotRow::is_for_initial_copy(&self.name)
+            && RunId::owning(&self.name).is_none()
+    }
+
+    /// Returns the `slot_type` of `pg_replication_slots`.
+    pub fn slot_type(&self) -> &'static str {
+        if self.is_physical() {
+            "physical"
+        } else {
+            "logical"
+        }
+    }
+
     /// See [`SlotRow::needs_publications`].
     pub fn needs_publications(&self) -> bool {
         needs_publications(&self.plugin)

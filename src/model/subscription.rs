@@ -29,6 +29,8 @@ pub struct SubscriptionReport {
     /// What was counted during the run, and before it. PostgreSQL 14 counts nothing.
     pub errors: Option<SubscriptionErrors>,
     pub errors_before: Option<SubscriptionErrors>,
+    /// All the conflicts that the server has counted, whenever they were. It does from 18 on.
+    pub conflicts_on_server: Option<u64>,
     /// How many of the published tables are in each state.
     pub table_counts: BTreeMap<TableState, u64>,
     /// The first thousand published tables. Those that are not ready come first.

@@ -21,7 +21,7 @@ macro_rules! deserialize_from_str {
 }
 
 /// Reads any TOML value as text.
-pub(super) fn deserialize_text<'de, D: Deserializer<'de>>(
+pub fn deserialize_text<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<String, D::Error> {
     match toml::Value::deserialize(deserializer)? {

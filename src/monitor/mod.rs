@@ -2,6 +2,7 @@
 //! guard trips, so the guards depend on no other thread.
 
 mod guard;
+mod holders;
 mod reader_watch;
 mod slot_watch;
 mod timeline_watch;
@@ -16,6 +17,7 @@ use tokio::sync::Notify;
 
 pub use guard::InitialRetainedWal;
 use guard::WalGuard;
+use holders::Holders;
 use reader_watch::{Newcomer, ReaderWatch};
 use slot_watch::{SlotPoll, SlotWatch};
 use timeline_watch::{TimelineWatch, keep_cleaning_former_primaries};
@@ -68,6 +70,7 @@ impl Monitor {
         let poller = Poller {
             slot_watch: SlotWatch::new(context.clone(), info.clone(), guard),
             reader_watch: ReaderWatch::new(&info.plan, &context.publisher.facts.slots),
+            holders: Holders::default(),
             has_looked_under_load: false,
             timeline_watch: TimelineWatch::new(context.clone(), info.clone()),
             context,
@@ -103,6 +106,7 @@ struct Poller {
     info: Arc<RunInfo>,
     slot_watch: SlotWatch,
     reader_watch: Option<ReaderWatch>,
+    holders: Holders,
     /// Whether it has looked for publishers and readers since the load started.
     has_looked_under_load: bool,
     slots_wanted: Arc<Notify>,
@@ -263,6 +267,7 @@ impl Poller {
         }
         if let Some(slots) = &slots {
             self.take_slots(slots, asked_at, &poll, connection).await;
+            self.holders.update(connection, slots, poll.flush).await?;
         }
         let plan = &self.info.plan;
         let standby_names = poll.synchronous_standby_names;
@@ -303,6 +308,7 @@ impl Poller {
         }
         let mut observed = self.context.observed.lock();
         observed.record_slots(slots, asked_at, poll.at);
+        observed.slots.note_holders(&self.holders.by_slot);
         if let Some(names) = &absent {
             observed.slots.note_absent_standbys(slots, names);
         }

@@ -1,8 +1,10 @@
 //! The limits that a run is judged by, and those that make it give up.
 
-use serde::{Deserialize, Serialize};
+use std::str::FromStr;
 
-use crate::model::units::{Size, Span};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::model::units::{Size, Span, deserialize_text};
 
 /// A field is `None` unless the user gave it. The fields are the keys of a scenario's `[limits]`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -12,7 +14,7 @@ pub struct Limits {
     pub max_behind: Option<Span>,
     pub judge_slot: Option<String>,
     pub max_retained_wal: Option<Size>,
-    pub max_outage: Option<Span>,
+    pub max_outage: Option<OutageLimit>,
     pub slot_timeout: Option<Span>,
 }
 
@@ -25,11 +27,75 @@ impl Limits {
         self.max_retained_wal.unwrap_or(Size(4 << 30))
     }
 
+    /// Returns how long one wait for a server may last. With `off`, another wait follows.
     pub fn max_outage(&self) -> Span {
-        self.max_outage.unwrap_or(Span::from_secs(300))
+        match self.max_outage {
+            Some(OutageLimit::After(limit)) => limit,
+            Some(OutageLimit::Off) | None => Span::from_secs(300),
+        }
+    }
+
+    pub fn never_gives_up(&self) -> bool {
+        self.max_outage == Some(OutageLimit::Off)
     }
 
     pub fn slot_timeout(&self) -> Span {
         self.slot_timeout.unwrap_or(Span::from_secs(60))
+    }
+}
+
+/// When a run gives up on a server that is out of reach.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OutageLimit {
+    After(Span),
+    Off,
+}
+
+impl FromStr for OutageLimit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("off") {
+            return Ok(OutageLimit::Off);
+        }
+        text.parse().map(OutageLimit::After)
+    }
+}
+
+impl<'de> Deserialize<'de> for OutageLimit {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserialize_text(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+impl Serialize for OutageLimit {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            OutageLimit::After(limit) => limit.serialize(serializer),
+            OutageLimit::Off => serializer.serialize_str("off"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::{Plan, Scenario};
+
+    #[test]
+    fn off_is_read_and_stored_and_refused_only_with_a_load() {
+        let scenario = "[limits]\nmax_outage = 'off'\n[[load]]\nname = 'l'\nrate = 1";
+        let with_workload = Scenario::parse(scenario).unwrap().into_plan();
+        let limits: Limits = with_workload.limits.clone();
+        assert_eq!(serde_json::to_value(&limits).unwrap()["max_outage"], "off");
+        let mut watch = Plan {
+            limits,
+            ..Plan::default()
+        };
+        assert_eq!(watch.validate(false), Ok(()));
+        watch.load_command.push("pgbench".into());
+        for plan in [with_workload, watch] {
+            assert!(plan.validate(false).unwrap_err().contains("--max-outage off"));
+        }
     }
 }

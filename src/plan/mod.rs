@@ -17,7 +17,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 pub use fault::{Fault, FaultKind, TimedCommand};
-pub use limits::Limits;
+pub use limits::{Limits, OutageLimit};
 pub use load::{Arrivals, Load, Writers};
 pub use pipeline::{PipelineInput, PipelinePlan};
 pub use rate::{PerSecond, Profile, Rate};

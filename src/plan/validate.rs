@@ -158,6 +158,12 @@ impl Plan {
 
     fn validate_limits(&self) -> Result<(), &'static str> {
         let limits = &self.limits;
+        if limits.never_gives_up() && (self.writes_load() || self.rehearsal.is_some()) {
+            return Err(
+                "--max-outage off is for watch and tail without a load: a load or a rehearsal \
+                 must not resume unattended, days after an outage began. Give a duration",
+            );
+        }
         // Beside a pipeline, the flag only says which slot is the pipeline's.
         let has_limit = limits.limits_lag() || limits.max_retained_wal.is_some();
         if limits.judge_slot.is_some() && !has_limit && self.pipeline.is_none() {

@@ -18,6 +18,7 @@ const WIDEST: usize = 79;
 const CHART_MARGINS: usize = 39;
 const BAR_WIDTH: usize = 20;
 const EVENTS_SHOWN: usize = 3;
+const SLOTS_SHOWN: usize = 5;
 /// The newest point is still filling, and says little until it is this long.
 const SETTLED_SECONDS: f64 = 0.5;
 const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
@@ -88,11 +89,15 @@ pub fn frame(run: &Snapshot, screen: Screen) -> Vec<String> {
             lines.extend(subject_details(consumer));
         }
     }
+    for id in run.unwatched.iter().filter(|id| id.is_subject()) {
+        lines.push(vec![(Yellow, format!("{id} cannot be watched at present"))]);
+    }
     lines.push(health(run));
     let paragraphs = [
         charts(run, width.saturating_sub(CHART_MARGINS)),
         stages(run),
         events(run),
+        slots(run),
     ];
     for paragraph in paragraphs {
         if !paragraph.is_empty() {
@@ -265,7 +270,9 @@ fn health(run: &Snapshot) -> StyledLine {
     let readers = run.plan().readers();
     let consumers = run.consumers.iter();
     let down = consumers.filter(|one| one.id.kind == ConsumerKind::Reader && !one.status.is_up);
-    match (readers, down.count()) {
+    let unwatched = run.unwatched.iter();
+    let unwatched = unwatched.filter(|id| id.kind == ConsumerKind::Reader);
+    match (readers, down.count() + unwatched.count()) {
         (0, _) => {}
         (1, down) => parts.push(up_or_down("stream", down == 0)),
         (_, 0) => parts.push(up_or_down(&format!("{readers} streams"), true)),
@@ -294,6 +301,24 @@ fn with_commas(parts: StyledLine) -> StyledLine {
         line.push(part);
     }
     line
+}
+
+/// Lists the slots that retain most. While polling fails, nothing is known of them.
+fn slots(run: &Snapshot) -> Vec<StyledLine> {
+    let mut lines = Vec::new();
+    if !run.publisher_is_up {
+        return lines;
+    }
+    let command = run.plan().command;
+    let mut slots = sections::retaining_slots(command, &run.other_slots, &run.physical_slots);
+    slots.truncate(SLOTS_SHOWN);
+    for table in [sections::retention(&slots), sections::holders(&slots)] {
+        for (index, line) in table.text().lines().enumerate() {
+            let style = if index == 0 { Faint } else { Plain };
+            lines.push(vec![(style, line.to_owned())]);
+        }
+    }
+    lines
 }
 
 fn series_of(run: &Snapshot) -> Vec<&'static Series> {

@@ -91,6 +91,9 @@ impl ProgressLines {
             let name = Labels::of_snapshot(run).reader("findings");
             parts.push(format!("{name} {}", grouped(findings)));
         }
+        if parts.is_empty() && !run.publisher_is_up {
+            parts.push("the publisher is out of reach".into());
+        }
         self.at_seconds = run.elapsed_seconds;
         Some(format!(
             "{:>8}  {}",

@@ -62,12 +62,16 @@ pub fn render(run: &RunFile) -> String {
         }
     }
     blocks.push(sections::slots(run).text());
+    let retaining = sections::retaining_slots(&run.command, &run.slots, &run.physical_slots);
+    blocks.push(sections::retention(&retaining).text());
+    blocks.push(sections::holders(&retaining).text());
     blocks.push(sections::faults(run, LISTED_EVENTS).text());
     blocks.push(sections::server_changes(run, LISTED_EVENTS).text());
     if run.reader.is_none()
         && run.loads.is_empty()
         && run.slots.is_empty()
         && run.rehearsal.is_none()
+        && !run.server.version.is_empty()
     {
         blocks.push(line("The server has no logical slot."));
     }

@@ -6,6 +6,7 @@
 
 mod actors;
 mod clean;
+mod lasting;
 mod log;
 mod other_hosts;
 mod supervisor;
@@ -22,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use actors::Actors;
 pub use clean::clean_server;
+pub use lasting::keep_watching;
 use supervisor::Supervisor;
 
 use crate::Timestamp;

@@ -57,6 +57,8 @@ pub struct RunFile {
     pub diff: Option<DiffReport>,
     /// The logical slots that are not our readers'.
     pub slots: Vec<SlotReport>,
+    #[serde(default)]
+    pub physical_slots: Vec<SlotReport>,
     pub clock: Option<ClockReport>,
     /// The longest time in which polling failed, so that `behind` was unknown.
     pub longest_blind_seconds: f64,

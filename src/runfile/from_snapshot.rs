@@ -50,6 +50,7 @@ impl RunFile {
             capacity: run.capacity.clone(),
             diff: run.diff.clone(),
             slots: run.other_slots.clone(),
+            physical_slots: run.physical_slots.clone(),
             clock: run.clock,
             longest_blind_seconds: run.longest_blind_seconds,
             findings: finding_examples(run),

@@ -8,6 +8,9 @@ use super::slot_readers::{Reading, slot_readers};
 use crate::Error;
 use crate::connect::Connection;
 
+/// A slot lets go of WAL only every 15 s or so, and a much shorter transaction holds none back.
+pub const HOLDS_WAL_AFTER: Duration = Duration::from_secs(10);
+
 /// This describes a row of `pg_stat_activity` to somebody who may have to end that process.
 pub const PROCESS_DESCRIPTION: &str = "
     format('process %s (user %s, application %L%s)', pid, usename, application_name,

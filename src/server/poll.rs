@@ -35,7 +35,8 @@ const SLOTS: &str = "
         restart_lsn, confirmed_flush_lsn, spill_txns, spill_bytes, stream_txns, stream_bytes,
         total_bytes, stats_reset, safe_wal_size,
         pg_size_bytes(current_setting('max_slot_wal_keep_size')),
-        to_jsonb(slot) ->> 'invalidation_reason', (to_jsonb(slot) ->> 'failover')::boolean
+        to_jsonb(slot) ->> 'invalidation_reason', (to_jsonb(slot) ->> 'failover')::boolean,
+        temporary, age(catalog_xmin)
     FROM pg_replication_slots slot LEFT JOIN $statistics USING (slot_name)
     ORDER BY 1";
 
@@ -140,7 +141,10 @@ impl SlotPoller {
 
 fn read_slot(row: &Row) -> Result<SlotRow, Error> {
     let mut wal_reserve = None;
-    if let Some(safe_bytes) = row.optional(14)? {
+    // For a slot that has never reserved WAL, `pg_get_replication_slots` counts from LSN 0.
+    if let Some(safe_bytes) = row.optional(14)?
+        && row.optional::<Lsn>(6)?.is_some()
+    {
         let keep_bytes = row.get::<i64>(15)?.max(0) as u64;
         wal_reserve = Some(WalReserve {
             safe_bytes,
@@ -154,7 +158,8 @@ fn read_slot(row: &Row) -> Result<SlotRow, Error> {
         active: row.is(3)?,
         invalidated: row.is(4)?,
         two_phase: row.is(5)?,
-
+        temporary: row.is(18)?,
+        catalog_xmin_age: row.optional::<i64>(19)?.map(|age| age.max(0) as u64),
         wal_reserve,
         invalidation_reason: row.optional(16)?,
         failover: row.is(17)?,

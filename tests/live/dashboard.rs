@@ -5,6 +5,7 @@ mod layout;
 mod made_up;
 pub mod prometheus;
 mod publishers;
+mod restart;
 mod soak;
 
 use std::io::{Read, Write};

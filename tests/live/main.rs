@@ -31,6 +31,7 @@ mod harm;
 mod lag;
 mod local;
 mod logging;
+mod monitoring;
 mod neighbours;
 mod pair;
 mod pipeline;

@@ -4,7 +4,7 @@ use clap::Args;
 
 use crate::Lsn;
 use crate::model::units::{Size, Span};
-use crate::plan::{Limits, Stop, Transactions};
+use crate::plan::{Limits, OutageLimit, Stop, Transactions};
 
 #[derive(Args)]
 #[command(next_help_heading = "When to stop (otherwise at Ctrl-C or SIGTERM)")]
@@ -52,9 +52,10 @@ pub struct LimitFlags {
     /// than at the start. With no load, fail if the judged slot retains this much [default: 4GB]
     #[arg(long, value_name = "SIZE")]
     max_retained_wal: Option<Size>,
-    /// Give up on a publisher that has been out of reach for this long [default: 5m]
-    #[arg(long, value_name = "DURATION")]
-    max_outage: Option<Span>,
+    /// Give up on a publisher that has been out of reach for this long. With off, watch never
+    /// gives up, and starts while the publisher is down [default: 5m]
+    #[arg(long, value_name = "DURATION|off")]
+    max_outage: Option<OutageLimit>,
     /// Give up on making the slot, which waits for open transactions, after this long [default:
     /// 60s]
     #[arg(long, value_name = "DURATION")]

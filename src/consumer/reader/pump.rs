@@ -237,7 +237,7 @@ impl Pump {
                 self.has_reported_silence = true;
                 self.context.journal.info(format!(
                     "the walsender has not answered for {}, but still holds its slot: that counts \
-                     as lag, for up to --max-outage {}",
+                     as lag, for up to {} (see --max-outage)",
                     Span(Duration::from_secs(silence.as_secs())),
                     Span(self.silence_limits.max_outage)
                 ));

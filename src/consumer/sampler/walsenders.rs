@@ -11,10 +11,8 @@ use crate::Error;
 use crate::connect::Connection;
 use crate::measure::sampling::{Process, Wait};
 use crate::model::ProcessKind;
-use crate::server::oldest_open_transaction;
+use crate::server::{HOLDS_WAL_AFTER, oldest_open_transaction};
 
-/// A slot lets go of WAL only every 15 s or so, and a much shorter transaction holds none back.
-const OPEN_FOR: Duration = Duration::from_secs(10);
 const OPEN_TRANSACTION_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The second parameter is how the names of the slots for the subscription's copies begin.
@@ -81,7 +79,7 @@ impl WalsenderPoll {
         {
             return Ok(found.clone());
         }
-        let found = oldest_open_transaction(connection, slot, Some(OPEN_FOR)).await?;
+        let found = oldest_open_transaction(connection, slot, Some(HOLDS_WAL_AFTER)).await?;
         let found = found.map(Arc::from);
         self.open_transaction = Some((found.clone(), Instant::now()));
         Ok(found)

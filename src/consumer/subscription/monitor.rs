@@ -321,6 +321,9 @@ impl SubscriptionMonitor {
         let Some(counters) = counters else {
             return Ok(());
         };
+        if connection.major_version() >= 18 {
+            report.conflicts_on_server = Some(counters.conflicts.values().sum());
+        }
         // All that our own subscription has counted is the run's.
         let before = match self.own {
             Some(_) => SubscriptionErrors::default(),

@@ -77,6 +77,7 @@ fn measurements(run: &RunFile) -> Markup {
         (card("Stages", stages(run)))
         (card("", throughput(run, &charts)))
         (card("Other consumers", sections::slots(run)))
+        (card("What the slots retain", retention(run)))
         (card("Faults and events", faults_and_events(run)))
         (card("Tables and transactions", tables_and_transactions(run)))
     }
@@ -236,6 +237,14 @@ fn throughput(run: &RunFile, charts: &TimeCharts) -> Markup {
         (charts.draw("Transactions a second", "", Quantity::Count, &transactions))
         (charts.draw(&labels.reader_title("Rows received a second"), "", Quantity::Count, &rows))
         (charts.draw("The most WAL that a slot retained", "", Quantity::Bytes, &retained))
+    }
+}
+
+fn retention(run: &RunFile) -> Markup {
+    let slots = sections::retaining_slots(&run.command, &run.slots, &run.physical_slots);
+    html! {
+        (sections::retention(&slots))
+        (sections::holders(&slots))
     }
 }
 

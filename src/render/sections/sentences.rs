@@ -6,6 +6,10 @@ use crate::runfile::RunFile;
 use crate::runfile::evidence::ConfigView;
 
 pub fn heading(run: &RunFile) -> String {
+    if run.server.version.is_empty() {
+        let time = seconds(run.elapsed_seconds);
+        return format!("walsoak {}: {time} without a server", run.command);
+    }
     let mut heading = format!(
         "walsoak {}: {} on PostgreSQL {} at {}",
         run.command,

@@ -234,6 +234,11 @@ impl<'a> Supervisor<'a> {
 
     /// Lets the writers end, and then drains each consumer up to their last commit.
     async fn finish(&mut self) -> Result<(), GaveUp> {
+        // Nothing says that an outage which may have lasted for days is about to end.
+        if self.plan.limits.never_gives_up() && !self.aggregator.snapshot().publisher_is_up {
+            let error = "the publisher is out of reach".into();
+            return Err(self.give_up(Reason::NotWatching { error }));
+        }
         self.wait_for_writers().await?;
         self.last_timeline_of_load = self.actors.last_timeline_of_load();
         let consumers = &self.actors.consumers;
@@ -434,7 +439,8 @@ impl<'a> Supervisor<'a> {
         }
         self.aggregator.merge_tallies(readings);
         let limit = self.plan.limits.max_outage();
-        if !self.aggregator.has_problem() && self.longest_outage(now) > limit.0 {
+        let may_give_up = !self.plan.limits.never_gives_up() && !self.aggregator.has_problem();
+        if may_give_up && self.longest_outage(now) > limit.0 {
             self.give_up(Reason::Outage { limit });
         }
         let positions = self

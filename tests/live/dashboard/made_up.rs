@@ -118,7 +118,7 @@ pub fn assert_queries_give(interval: &str, input: &[Value], expected: &[Value]) 
 }
 
 #[track_caller]
-fn assert_promtool_passes(dir: &Path, arguments: [&str; 3]) {
+pub fn assert_promtool_passes(dir: &Path, arguments: [&str; 3]) {
     let output = Command::new("promtool")
         .args(arguments)
         .current_dir(dir)

@@ -32,6 +32,10 @@ name = "toast"
 rate = { steps = [{ rate = 2, for = "6s" }, { rate = 0, for = "1s" }] }
 transaction = { toast_bytes = "200kB" }
 "#;
+const SETTINGS: [(&str, &str); 2] = [
+    ("logical_decoding_work_mem", "64kB"),
+    ("max_slot_wal_keep_size", "100GB"),
+];
 const RATE: f64 = 55.0;
 const TRANSACTIONS: f64 = 6.0 * RATE;
 
@@ -39,7 +43,8 @@ const TRANSACTIONS: f64 = 6.0 * RATE;
 fn soak() -> (Server, Prometheus, Walsoak) {
     let port = free_port();
     let mut prometheus = Prometheus::start(port);
-    let server = Server::start("18", &[("logical_decoding_work_mem", "64kB")]);
+    let server = Server::start("18", &SETTINGS);
+    server.sql("SELECT pg_create_physical_replication_slot('standby', true)");
     server.sql("CREATE PUBLICATION theirs");
     server.sql("SELECT pg_create_logical_replication_slot('theirs', 'pgoutput')");
     server.sql("CREATE TABLE backlog AS SELECT generate_series(1, 20000)");
@@ -57,6 +62,8 @@ fn soak() -> (Server, Prometheus, Walsoak) {
     walsoak.wait_for_metric("walsoak_events_total", &[r#"kind="reconnect""#], |count| {
         count > 0.0
     });
+    // The alert for a slot that has vanished gets its data, and the run ends before that fires.
+    server.sql("SELECT pg_drop_replication_slot('standby')");
     for (call, streaming) in [("peek", "off"), ("get", "on")] {
         server.sql(&format!(
             "SELECT count(*) FROM pg_logical_slot_{call}_binary_changes('theirs', NULL, NULL,
@@ -80,6 +87,9 @@ fn assert_every_query_has_data(prometheus: &Prometheus, subscription_slot: &str)
         "Time to catch up/{{slot}}",
         "Lag of the subject/{{consumer}} behind",
         "Errors and conflicts/{{type}} errors",
+        "Held back by a transaction/{{slot}}",
+        "Physical slot state/{{slot}}",
+        "Conflicts on the server/{{consumer}}",
     ];
     let silent = queries().into_iter().filter(|(name, query)| {
         !OF_TROUBLED_SUBSCRIPTION.contains(&name.as_str())
@@ -101,7 +111,7 @@ fn assert_every_query_has_data(prometheus: &Prometheus, subscription_slot: &str)
         ("instance", &[prometheus.instance.as_str()][..]),
         ("load", &["large", "small", "toast"]),
         ("consumer", &CONSUMERS),
-        ("slot", &["theirs", subscription_slot]),
+        ("slot", &["standby", "theirs", subscription_slot]),
     ];
     let variables = list(&DASHBOARD["templating"]["list"])
         .iter()
