@@ -118,7 +118,6 @@ groups:
           summary: The subscription applies next to nothing. Look at its waits and its errors.
       - alert: WalsoakSubscriptionErrors
         expr: increase(walsoak_consumer_errors_total[5m]) > 0
-        keep_firing_for: 5m
         labels: { severity: warning }
         annotations:
           summary: The subscription has new {{ $labels.type }} errors. The subscriber's log has their text.

@@ -46,7 +46,7 @@ fn it_starts_while_the_publisher_is_down_and_ends_when_told_to() {
     walsoak.wait_for_metric(PUBLISHER_UP, &[], |up| up == 0.0);
     let ended = walsoak.stop().exits(3).says("the publisher is out of reach");
     assert_eq!(ended.count("stream.committed"), 1);
-    assert_eq!(ended.report["config"]["limits"]["max_outage_seconds"], "off");
+    assert_eq!(ended.report["config"]["limits"]["max_outage"], "off");
     assert_eq!(ended.stderr.matches("keeps trying: cannot connect").count(), 1, "{}", ended.stderr);
 }
 
