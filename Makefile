@@ -1,7 +1,7 @@
 # Tests that depend on the version run on each of these.
 VERSIONS ?= 18 14
 
-.PHONY: demo test test-all test-debezium test-deploy lint bench chaos record postgres test-tools
+.PHONY: demo test test-all test-debezium test-deploy lint bench drill chaos record postgres test-tools
 
 demo: postgres
 	cargo run --release --locked -- run --local --workload batch-job --duration 30s
@@ -47,6 +47,10 @@ bench:
 	@scripts/install-debezium
 	cd benches/peers && cargo build --locked --release && cargo clippy --locked --release -- --deny warnings
 	cargo bench --locked --bench speed -- $(PARTS)
+
+drill:
+	@scripts/install-postgres 17 18
+	WALSOAK_TEST_VERSIONS="17 18" WALSOAK_DRILL_ROUNDS=20 cargo test --locked --test live failover::a_drill -- --nocapture
 
 chaos: postgres
 	WALSOAK_CHAOS_MINUTES=30 cargo test --locked --test live chaos -- --nocapture

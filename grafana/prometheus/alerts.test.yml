@@ -343,6 +343,23 @@ tests:
                 compare them with walsoak diff.
       - { eval_time: 65m, alertname: WalsoakSubscriptionConflicts }
 
+  - name: a failover fires for an hour, even one that walsoak was not there for
+    interval: 1m
+    input_series:
+      - { series: 'walsoak_publisher_timeline{instance="unseen"}', values: 3 3 stale _ 4+0x70 }
+      - { series: 'walsoak_publisher_timeline{instance="old"}', values: 9+0x74 }
+    alert_rule_test:
+      - eval_time: 50m
+        alertname: WalsoakFailover
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: unseen }
+            exp_annotations:
+              summary: The publisher has failed over to timeline 4 in the last hour.
+              description: >-
+                See that each slot is there and active. Compare each subscriber with walsoak diff, since it may hold
+                commits that the new primary lacks.
+      - { eval_time: 65m, alertname: WalsoakFailover }
+
   - name: one old gap keeps no alert on, and an alert ends after its cause
     interval: 1m
     input_series:

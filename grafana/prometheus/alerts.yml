@@ -217,3 +217,12 @@ groups:
           description: >-
             The subscriber's log names the rows. Mend them, stop whatever else writes to those tables, and
             compare them with walsoak diff.
+      # The timeline is the server's own count, so this includes a failover that walsoak was not there for.
+      - alert: WalsoakFailover
+        expr: last_over_time(walsoak_publisher_timeline[1h]) > min_over_time(walsoak_publisher_timeline[1h])
+        labels: { severity: warning }
+        annotations:
+          summary: The publisher has failed over to timeline {{ $value }} in the last hour.
+          description: >-
+            See that each slot is there and active. Compare each subscriber with walsoak diff, since it may hold
+            commits that the new primary lacks.

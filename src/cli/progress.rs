@@ -10,7 +10,7 @@ use nix::unistd::{getpgrp, tcgetpgrp};
 
 use super::terminal::{self, say};
 use crate::measure::Snapshot;
-use crate::model::{Phase, RunId};
+use crate::model::{EventKind, Phase, RunId};
 use crate::render::frame::{Screen, frame};
 use crate::render::progress_lines::{ProgressLines, event_line};
 
@@ -55,7 +55,9 @@ impl ProgressDisplay {
             return;
         }
         for event in new_events {
-            say(&event_line(event));
+            if event.kind != EventKind::NewTimeline {
+                say(&event_line(event));
+            }
         }
         if self.shows_progress
             && let Some(line) = self.lines.follow(run)

@@ -94,8 +94,8 @@ fn stream_down(evidence: &Evidence<'_>, worst: &Stretch) -> Option<Diagnosis> {
     let down = seconds(down_seconds);
     let predicate = format!("includes {down} without a replication connection");
     let was_injected = evidence.reader_events().any(|event| {
-        use EventKind::{Crash, Disconnect, Restart};
-        matches!(event.kind, Disconnect | Restart | Crash) && event.at_seconds < worst.arrived_at
+        let disconnects = event.kind == EventKind::Disconnect || event.kind.stops_server();
+        disconnects && event.at_seconds < worst.arrived_at
     });
     let remedy = if was_injected {
         "The run's events give the cause. Leave out any injected faults to measure the steady lag."

@@ -25,7 +25,11 @@ impl ReserveTrend {
         // A change of the setting moves the reserve without any WAL being written.
         self.readings
             .retain(|(at, past)| now - *at <= WINDOW && past.keep_bytes == reserve.keep_bytes);
-        if self.readings.back().is_none_or(|(at, _)| now - *at >= SPACING) {
+        if self
+            .readings
+            .back()
+            .is_none_or(|(at, _)| now - *at >= SPACING)
+        {
             self.readings.push_back((now, reserve));
         }
         if reserve.safe_bytes <= 0 {

@@ -132,6 +132,12 @@ metrics! {
         "Transactions that our walsender spilled to disk.";
     PUBLISHER_UP: Gauge "walsoak_publisher_up" []
         "1 while polling the publisher works.";
+    PUBLISHER_TIMELINE: Gauge "walsoak_publisher_timeline" []
+        "The timeline on which the publisher was last seen. Absent for a standby.";
+    FAILOVER_GAP: Gauge "walsoak_failover_longest_gap_seconds" []
+        "The longest time for which a failover has left the run without a primary.";
+    LOST_COMMITS: Counter "walsoak_lost_commits_total" []
+        "Acknowledged commits of the load that a new primary lacks.";
     STREAM_UP: Gauge "walsoak_stream_up" []
         "1 while the replication stream is connected.";
     LOAD_TRANSACTIONS: Counter "walsoak_load_transactions_total" [load, outcome]
@@ -154,7 +160,7 @@ metrics! {
     FINDINGS: Counter "walsoak_verify_findings_total" [kind]
         "Transactions that did not arrive as they were written.";
     EVENTS: Counter "walsoak_events_total" [kind]
-        "Injected faults, lost connections, gaps, and changes to slots, the timeline and the clock.";
+        "Injected faults, lost connections, gaps, failovers, and changes to slots and the clock.";
     SLOT_BEHIND_SECONDS: Gauge "walsoak_slot_behind_seconds" [slot]
         "How long ago the publisher passed another slot's confirmed position.";
     SLOT_BEHIND_BYTES: Gauge "walsoak_slot_behind_bytes" [slot]

@@ -29,20 +29,36 @@ pub fn publish(registry: &mut Registry, run: &Snapshot) {
 fn publish_retention(registry: &mut Registry, slot: &SlotReport) {
     let name = slot.name.as_str();
     let is_persistent = f64::from(slot.is_meant_to_stay());
-    registry.set(metric::SLOT_PERSISTENT, &[name, slot.slot_type()], is_persistent);
+    registry.set(
+        metric::SLOT_PERSISTENT,
+        &[name, slot.slot_type()],
+        is_persistent,
+    );
     // The series of a logical slot keeps the labels that it was released with.
-    let slot_type = if slot.is_physical() { slot.slot_type() } else { "" };
+    let slot_type = if slot.is_physical() {
+        slot.slot_type()
+    } else {
+        ""
+    };
     let retained = slot.retained_bytes.map(|bytes| bytes as f64);
     registry.set(metric::SLOT_RETAINED, &[name, slot_type], retained);
     let safe = slot.safe_wal_bytes.map(|bytes| bytes as f64);
     registry.set(metric::SLOT_SAFE_WAL, &[name], safe);
-    registry.set(metric::SLOT_INVALIDATION, &[name], slot.invalidation_seconds);
+    registry.set(
+        metric::SLOT_INVALIDATION,
+        &[name],
+        slot.invalidation_seconds,
+    );
     let age = slot.catalog_xmin_age.map(|age| age as f64);
     registry.set(metric::SLOT_CATALOG_XMIN_AGE, &[name], age);
 }
 
 fn publish_state(registry: &mut Registry, metric: Metric, slot: &SlotReport) {
-    for state in [SlotState::Active, SlotState::Inactive, SlotState::Invalidated] {
+    for state in [
+        SlotState::Active,
+        SlotState::Inactive,
+        SlotState::Invalidated,
+    ] {
         let labels = [slot.name.as_str(), &state.to_string()];
         registry.set(metric, &labels, f64::from(slot.state == state));
     }
@@ -63,7 +79,10 @@ fn publish_decoding(registry: &mut Registry, slot: &SlotReport) {
         (metric::SLOT_SPILL_BYTES, decoding.spill_bytes),
         (metric::SLOT_SPILL_TRANSACTIONS, decoding.spill_transactions),
         (metric::SLOT_STREAM_BYTES, decoding.stream_bytes),
-        (metric::SLOT_STREAM_TRANSACTIONS, decoding.stream_transactions),
+        (
+            metric::SLOT_STREAM_TRANSACTIONS,
+            decoding.stream_transactions,
+        ),
     ] {
         registry.count(metric, name, total);
     }

@@ -54,6 +54,20 @@ fn publish_run(registry: &mut Registry, run: &Snapshot) {
     let limit = run.plan().limits.max_retained_wal();
     registry.set(metric::RETAINED_LIMIT, &[], limit.0 as f64);
     registry.set(metric::PUBLISHER_UP, &[], f64::from(run.publisher_is_up));
+    registry.set(
+        metric::PUBLISHER_TIMELINE,
+        &[],
+        run.publisher_timeline.map(f64::from),
+    );
+    let failovers = run.failovers.clone().unwrap_or_default();
+    registry.set(metric::FAILOVER_GAP, &[], failovers.longest_gap_seconds);
+    if run.plan().has_workload() {
+        registry.count(
+            metric::LOST_COMMITS,
+            &[],
+            failovers.lost_commits.unwrap_or(0),
+        );
+    }
 }
 
 fn publish_load(registry: &mut Registry, load: &LoadSnapshot) {

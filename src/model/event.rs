@@ -37,7 +37,7 @@ pub enum EventKind {
     /// A slot that was dropped has been made again, under the same name.
     SlotReturned,
     SlotInvalidated,
-    /// Each of these comes with a `Failover`, which has the figures.
+    /// Each of these comes with a `Failover`, which has the figures and is shown in its place.
     NewTimeline,
     Failover,
     ClockStep,
@@ -45,6 +45,14 @@ pub enum EventKind {
 serde_as_keyword!(EventKind);
 
 impl EventKind {
+    /// Whether it is an injected fault that stops the publisher.
+    pub fn stops_server(self) -> bool {
+        matches!(
+            self,
+            EventKind::Restart | EventKind::Crash | EventKind::Switchover
+        )
+    }
+
     /// Whether walsoak injected it on purpose.
     pub fn is_fault(self) -> bool {
         use EventKind::{ConsumerRestart, Crash, Disconnect, Restart, Slow, Stall, Switchover};

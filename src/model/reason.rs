@@ -436,7 +436,9 @@ impl fmt::Display for Reason {
                     "a server was out of reach for longer than --max-outage {limit}"
                 )
             }
-            Reason::NotWatching { error } => write!(f, "the watch ended while it was still trying: {error}"),
+            Reason::NotWatching { error } => {
+                write!(f, "the watch ended while it was still trying: {error}")
+            }
             Reason::CannotPoll { server, error } => write!(f, "cannot poll the {server}: {error}"),
 
             Reason::CannotCompare { error } => write!(f, "cannot compare the tables: {error}"),

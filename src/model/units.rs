@@ -21,9 +21,7 @@ macro_rules! deserialize_from_str {
 }
 
 /// Reads any TOML value as text.
-pub fn deserialize_text<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<String, D::Error> {
+pub fn deserialize_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     match toml::Value::deserialize(deserializer)? {
         toml::Value::String(text) => Ok(text),
         other => Ok(other.to_string()),

@@ -78,7 +78,6 @@ impl Monitor {
             slots_wanted: self.slots_wanted.clone(),
             slot_poller: SlotPoller::default(),
             needs_statistics: false,
-
             has_warned_of_publishers: false,
             has_aborted: false,
         };

@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::actor::ActorContext;
 use crate::connect::Connection;
 use crate::measure::{Fork, RunInfo};
+use crate::model::units::seconds;
 use crate::model::{EventKind, FailoverReport, Reason, SlotProblem};
 use crate::server::{PositionPoll, read_history, switch_point, within_answer_limit};
 use crate::{Error, Lsn};
@@ -101,7 +102,10 @@ impl TimelineWatch {
         }
         let host = self.context.publisher.present_host();
         journal.failover(
-            format!("the primary is now {host}, on timeline {timeline}"),
+            format!(
+                "the primary is now {host}, on timeline {timeline}, after a gap of {}",
+                seconds(report.gap_seconds)
+            ),
             report,
         );
         // What a pipeline has lost or gained shows in its events.

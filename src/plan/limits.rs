@@ -64,7 +64,9 @@ impl FromStr for OutageLimit {
 
 impl<'de> Deserialize<'de> for OutageLimit {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserialize_text(deserializer)?.parse().map_err(de::Error::custom)
+        deserialize_text(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
     }
 }
 
@@ -95,7 +97,11 @@ mod tests {
         assert_eq!(watch.validate(false), Ok(()));
         watch.load_command.push("pgbench".into());
         for plan in [with_workload, watch] {
-            assert!(plan.validate(false).unwrap_err().contains("--max-outage off"));
+            assert!(
+                plan.validate(false)
+                    .unwrap_err()
+                    .contains("--max-outage off")
+            );
         }
     }
 }

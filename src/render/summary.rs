@@ -66,6 +66,7 @@ pub fn render(run: &RunFile) -> String {
     blocks.push(sections::retention(&retaining).text());
     blocks.push(sections::holders(&retaining).text());
     blocks.push(sections::faults(run, LISTED_EVENTS).text());
+    blocks.push(sections::failovers(run, LISTED_EVENTS).text());
     blocks.push(sections::server_changes(run, LISTED_EVENTS).text());
     if run.reader.is_none()
         && run.loads.is_empty()

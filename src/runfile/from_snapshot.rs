@@ -192,10 +192,15 @@ fn whole_stream(run: &Snapshot, reader: &ConsumerSnapshot) -> StreamSection {
 }
 
 fn verified(run: &Snapshot, consumer: &ConsumerSnapshot) -> Option<FindingCounts> {
-    if !run.verifies(consumer) {
+    let findings = consumer.delivery.total_findings();
+    if run.verifies(consumer) {
+        return Some(with_every_kind(findings));
+    }
+    // A subscription has findings only if its tables differ after a failover.
+    if findings.is_empty() {
         return None;
     }
-    Some(with_every_kind(consumer.delivery.total_findings()))
+    Some(findings)
 }
 
 /// A kind that was looked for and not found is stored as 0.

@@ -35,7 +35,9 @@ mod their_publication;
 mod timeline;
 mod xid;
 
-pub use activity::{HOLDS_WAL_AFTER, PROCESS_DESCRIPTION, oldest_open_transaction, reads_publications};
+pub use activity::{
+    HOLDS_WAL_AFTER, PROCESS_DESCRIPTION, oldest_open_transaction, reads_publications,
+};
 pub use backoff::Backoff;
 pub use exclusive::{is_lock_refusal, lock_tables_sql, only};
 pub use facts::{Facts, Topic};

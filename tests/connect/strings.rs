@@ -203,7 +203,7 @@ fn password_and_service_files_are_read_as_psql_reads_them() {
 #[test]
 fn the_host_of_the_right_kind_is_chosen() {
     let mut bench = Bench::start(&[]);
-    bench.standby = Some(Server(bench.server.standby(&[]).unwrap()));
+    bench.standby = Some(bench.server.standby(&[]));
     const PRIMARY: &str = "ada/shop plain";
     const STANDBY: &str = "ada/shop plain on the standby";
     let cases = [

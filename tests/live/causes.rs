@@ -63,7 +63,7 @@ fn standby_of(primary: &Server) -> Server {
         ("primary_slot_name", "standby"),
         ("hot_standby_feedback", "on"),
     ];
-    let standby = Server(primary.standby(&settings).unwrap());
+    let standby = primary.standby(&settings);
     let conninfo = primary.conninfo();
     standby.sql(&format!("ALTER SYSTEM SET primary_conninfo = '{conninfo}'"));
     standby.stop().unwrap();

@@ -1,4 +1,4 @@
-//! `torture` under seeded faults: cuts at any byte, terminated sessions, restarts and crashes.
+//! `torture` under seeded faults: cuts at any byte, terminated sessions, restarts, crashes and failovers.
 //!
 //! `WALSOAK_CHAOS_MINUTES` makes it long, and `WALSOAK_CHAOS_SEED` repeats or varies it.
 
@@ -7,11 +7,14 @@ use std::time::{Duration, Instant};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use crate::proxy::{Proxy, Which};
-use crate::server::Server;
-use crate::walsoak::{Walsoak, assert_nothing_left};
+use walsoak::internal::Pair;
 
-const FAULTS: [&str; 7] = [
+use crate::failover::{primary, standby, start_pair, wait_for_standby};
+use crate::proxy::{Proxy, Which};
+use crate::server::wait_until;
+use crate::walsoak::{Walsoak, assert_nothing_left, left_on};
+
+const FAULTS: [&str; 9] = [
     "cut stream",
     "cut writers",
     "cut all",
@@ -19,6 +22,8 @@ const FAULTS: [&str; 7] = [
     "end writers",
     "restart",
     "crash",
+    "failover",
+    "switchover",
 ];
 const MEGABYTE: f64 = 1_048_576.0;
 
@@ -26,7 +31,8 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap())
 }
 
-fn inflict(fault: &str, server: &Server, proxy: &Proxy, rng: &mut Xoshiro256PlusPlus) {
+fn inflict(fault: &str, pair: &Pair, proxy: &Proxy, rng: &mut Xoshiro256PlusPlus) {
+    let server = primary(pair);
     let terminate = |kind| {
         server.sql(&format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'walsoak' AND backend_type = '{kind}'"))
     };
@@ -37,7 +43,18 @@ fn inflict(fault: &str, server: &Server, proxy: &Proxy, rng: &mut Xoshiro256Plus
         "end walsender" => drop(terminate("walsender")),
         "end writers" => drop(terminate("client backend")),
         "restart" => server.stop().and_then(|()| server.resume()).unwrap(),
-        _ => server.crash().and_then(|()| server.resume()).unwrap(),
+        "crash" => server.crash().and_then(|()| server.resume()).unwrap(),
+        _ => {
+            wait_for_standby(pair);
+            if fault == "failover" {
+                server.crash().unwrap();
+            } else {
+                server.stop().unwrap();
+            }
+            pair.promote().unwrap();
+            proxy.point_at(&primary(pair));
+            pair.rebuild_standby().unwrap();
+        }
     }
 }
 
@@ -47,10 +64,10 @@ fn torture_loses_nothing_and_counts_nothing_twice() {
         setting("WALSOAK_CHAOS_MINUTES"),
         setting("WALSOAK_CHAOS_SEED").unwrap_or(1),
     );
-    let server = Server::start("18", &[]);
-    let proxy = Proxy::to(&server);
+    let pair = start_pair(&[]);
+    let proxy = Proxy::to(&primary(&pair));
     let mut walsoak = Walsoak::start(&format!(
-        "run {} --workload torture --durable-slot --seed {seed}",
+        "run {} --workload torture --failover-slot --seed {seed}",
         proxy.conninfo()
     ));
     let (mut rng, mut counts, began) = (
@@ -59,25 +76,28 @@ fn torture_loses_nothing_and_counts_nothing_twice() {
         Instant::now(),
     );
     let is_over = |done: usize| {
-        minutes.map_or(done >= 2 * FAULTS.len(), |minutes| {
+        minutes.map_or(done >= FAULTS.len() + 5, |minutes| {
             began.elapsed() >= Duration::from_secs(60 * minutes)
         })
     };
     for done in (0..).take_while(|done| !is_over(*done)) {
         // Few enough that a fault often lands in the recovery from the one before.
-        walsoak.receive(rng.random_range(1..if minutes.is_some() { 800 } else { 150 }));
+        walsoak.receive(rng.random_range(1..if minutes.is_some() { 300 } else { 150 }));
         let which = if done < FAULTS.len() {
             done
         } else {
             rng.random_range(0..FAULTS.len())
         };
-        inflict(FAULTS[which], &server, &proxy, &mut rng);
+        inflict(FAULTS[which], &pair, &proxy, &mut rng);
         counts[which] += 1;
     }
     proxy.cut(Which::All);
     walsoak.receive(300);
     let ended = walsoak.stop().delivered_all();
-    assert_nothing_left(&server);
+    assert_nothing_left(&primary(&pair));
+    wait_until("the standby to follow", || {
+        left_on(&standby(&pair)).is_empty()
+    });
     let peak = ended.number("process.peak_resident_bytes") / MEGABYTE;
     println!(
         "{}\nfaults: {:?}\npeak resident: {peak:.1} MB",
@@ -97,7 +117,7 @@ fn torture_loses_nothing_and_counts_nothing_twice() {
         let (early, late) = (resident_at(5), resident_at(minutes));
         println!("resident at minute 5: {early:.1} MB, at minute {minutes}: {late:.1} MB");
         assert!(
-            (late / early - 1.0).abs() < 0.1 && counts.iter().sum::<u64>() * 30 >= 200 * minutes
+            (late / early - 1.0).abs() < 0.1 && counts.iter().sum::<u64>() * 60 >= 1000 * minutes
         );
     }
 }

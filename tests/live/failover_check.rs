@@ -74,7 +74,7 @@ fn a_slot_survives_once_the_remedies_are_followed_and_then_blocks_the_former_pri
     assert_eq!(alone.stdout.matches("failover").count(), 1);
     alone.says("no standby is seen, so slot cdc will be lost");
 
-    let standby = Server(primary.standby(&[("wal_level", "replica")]).unwrap());
+    let standby = primary.standby(&[("wal_level", "replica")]);
     let url = format!("postgresql://postgres:hush@127.0.0.1:{}", primary.port());
     for (conninfo, has_dbname) in [
         (format!("{url}/postgres"), true),
@@ -193,7 +193,7 @@ fn a_subscription_is_told_about_its_own_slot() {
 #[test]
 fn before_17_a_slot_will_be_lost() {
     let primary = Server::start("14", &[]);
-    let standby = Server(primary.standby(&[]).unwrap());
+    let standby = primary.standby(&[]);
     primary.sql("SELECT pg_create_logical_replication_slot('cdc', 'pgoutput')");
     wait_until_streaming(&primary, &standby);
     let lost = "slot cdc will be lost in a failover, because PostgreSQL 14";

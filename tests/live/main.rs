@@ -25,6 +25,7 @@ mod diagnosis;
 mod diff;
 mod episodes;
 mod experiment;
+mod failover;
 mod failover_check;
 mod guards;
 mod harm;

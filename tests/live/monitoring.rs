@@ -44,10 +44,18 @@ fn it_starts_while_the_publisher_is_down_and_ends_when_told_to() {
     walsoak.wait_for_metric("walsoak_lag_seconds_count", &[], |count| count == 1.0);
     server.stop().unwrap();
     walsoak.wait_for_metric(PUBLISHER_UP, &[], |up| up == 0.0);
-    let ended = walsoak.stop().exits(3).says("the publisher is out of reach");
+    let ended = walsoak
+        .stop()
+        .exits(3)
+        .says("the publisher is out of reach");
     assert_eq!(ended.count("stream.committed"), 1);
     assert_eq!(ended.report["config"]["limits"]["max_outage"], "off");
-    assert_eq!(ended.stderr.matches("keeps trying: cannot connect").count(), 1, "{}", ended.stderr);
+    assert_eq!(
+        ended.stderr.matches("keeps trying: cannot connect").count(),
+        1,
+        "{}",
+        ended.stderr
+    );
 }
 
 #[test]
@@ -95,7 +103,10 @@ fn a_plain_login_sees_physical_slots_their_reserve_and_the_transaction_that_hold
     server.sql("SELECT pg_create_physical_replication_slot('unused')");
     server.sql("SELECT pg_create_logical_replication_slot('cdc', 'pgoutput')");
     let mut holder = server.session();
-    let pid = &rows(&mut holder, "BEGIN; INSERT INTO t VALUES (1) RETURNING pg_backend_pid()")[0][0];
+    let pid = &rows(
+        &mut holder,
+        "BEGIN; INSERT INTO t VALUES (1) RETURNING pg_backend_pid()",
+    )[0][0];
     let watch = format!("watch '{}' --html page.html", conninfo(&server, "plain"));
     let mut walsoak = Walsoak::start(&watch);
     walsoak.wait_for_metric(SAFE_WAL, &STANDBY, |bytes| bytes > 1e9);
@@ -110,7 +121,9 @@ fn a_plain_login_sees_physical_slots_their_reserve_and_the_transaction_that_hold
     });
     walsoak.wait_for("an estimate", |walsoak| {
         server.sql("INSERT INTO t VALUES (1)");
-        walsoak.metric(lasts, &STANDBY).filter(|seconds| *seconds > 0.0)
+        walsoak
+            .metric(lasts, &STANDBY)
+            .filter(|seconds| *seconds > 0.0)
     });
     let physical = [STANDBY[0], r#"type="physical""#];
     walsoak.wait_for_metric(RETAINED, &physical, |bytes| bytes > 1e6);

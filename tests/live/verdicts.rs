@@ -241,7 +241,7 @@ fn a_subscription_whose_initial_copy_keeps_failing_does_not_pass() {
 #[test]
 fn a_judged_slot_does_not_pass_across_a_new_timeline() {
     let primary = with_table("18", &[]);
-    let standby = Server(primary.standby(&[]).unwrap());
+    let standby = primary.standby(&[]);
     // The new primary has a slot of the same name, as it would of a failover slot.
     standby.sql("SELECT pg_promote()");
     let mut consumers = Vec::new();

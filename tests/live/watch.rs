@@ -219,7 +219,7 @@ fn a_commit_from_another_origin_gives_no_lag_sample() {
 #[test]
 fn it_works_on_a_standby() {
     let primary = with_table("18", &[]);
-    let standby = Server(primary.standby(&[("hot_standby_feedback", "on")]).unwrap());
+    let standby = primary.standby(&[("hot_standby_feedback", "on")]);
     run("run", &standby, "").exits(2).says("is a standby");
     let mut walsoak = start("watch", &standby, "--publication p");
     walsoak.wait_until_said("pg_log_standby_snapshot");

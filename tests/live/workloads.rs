@@ -246,7 +246,7 @@ fn a_workload_says_what_the_server_lacks_and_torture_does_without() {
 #[test]
 fn a_printed_workload_is_a_scenario_file() {
     let listed = Walsoak::start("workloads").finish().exits(0).stdout;
-    assert_eq!(listed.lines().count(), NAMED.len() + 2);
+    assert_eq!(listed.lines().count(), NAMED.len() + 3);
     let server = Server::start("18", &[]);
     let printed = Walsoak::start("workloads toast").finish().exits(0).stdout;
     run(

@@ -1,7 +1,7 @@
 //! Real servers for tests. A server that cannot be found fails the test.
 
 use std::ops::Deref;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use postgres::{Client, NoTls, SimpleQueryMessage};
@@ -72,17 +72,18 @@ pub fn rows(client: &mut Client, sql: &str) -> Vec<Vec<String>> {
 }
 
 /// A throwaway server with `fsync` off. Its SQL goes through a driver other than walsoak's own.
-pub struct Server(pub Cluster);
+pub struct Server(pub Arc<Cluster>);
 
 impl Server {
     pub fn start(version: &str, settings: &[(&str, &str)]) -> Server {
-        Server(
-            Cluster::start(
-                &installation(version),
-                &[&[("fsync", "off")], settings].concat(),
-            )
-            .unwrap(),
-        )
+        let settings = [&[("fsync", "off")], settings].concat();
+        Server(Arc::new(
+            Cluster::start(&installation(version), &settings).unwrap(),
+        ))
+    }
+
+    pub fn standby(&self, settings: &[(&str, &str)]) -> Server {
+        Server(Arc::new(self.0.standby(settings).unwrap()))
     }
 
     pub fn major(&self) -> u32 {

@@ -306,7 +306,10 @@ impl Ended {
                 && (published..=published + unknown).contains(&self.count("stream.committed")),
             "{context}"
         );
-        if unknown == 0 {
+        let lost = self.report["failovers"]["lost_commits"]
+            .as_u64()
+            .unwrap_or(0);
+        if unknown + lost == 0 {
             let received: u64 = ["inserts", "updates", "deletes"]
                 .map(|op| self.count(&format!("stream.{op}")))
                 .iter()

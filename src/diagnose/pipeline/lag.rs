@@ -219,9 +219,12 @@ fn publisher_outage(
         let Some(fault) = &event.fault else {
             continue;
         };
-        let is_outage = matches!(event.kind, EventKind::Restart | EventKind::Crash);
+
         let outage = recovery(evidence, event);
-        if is_outage && outage.start < delay.during.end && outage.end >= delay.during.start {
+        if event.kind.stops_server()
+            && outage.start < delay.during.end
+            && outage.end >= delay.during.start
+        {
             let text = format!(
                 "Its worst delay, {}, met the injected {} of the publisher, which lasted {}, or our \
                  reader's recovery from that.",

@@ -161,9 +161,8 @@ fn judge_load(run: &Snapshot, reasons: &mut Vec<Reason>) {
 }
 
 fn rate_cause(run: &Snapshot, load: &LoadSnapshot) -> RateCause {
-    use EventKind::{Crash, MonitorReconnect, Restart};
     let mut kinds = run.events.kept.iter().map(|event| event.kind);
-    let had_outage = kinds.any(|kind| matches!(kind, Restart | Crash | MonitorReconnect));
+    let had_outage = kinds.any(|kind| kind.stops_server() || kind == EventKind::MonitorReconnect);
     let plan = run.plan();
     if had_outage || run.longest_blind_seconds > 0.0 {
         RateCause::Outage

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::axis::Axis;
 use super::chart::{Band, LatencyRange, Line, LineChart, draw_ranges};
 use crate::model::units::seconds;
-use crate::model::{CapacityReport, CapacityStep, Latencies, Latency};
+use crate::model::{CapacityReport, CapacityStep, EventKind, Latencies, Latency};
 use crate::render::labels::Labels;
 use crate::render::sections::{event_name, steps_by_rate, subscriber_first};
 use crate::render::series::Series;
@@ -91,17 +91,31 @@ pub fn time_line(name: &str, run: &RunFile, series: &Series) -> Line {
     Line { name, points }
 }
 
+/// Marks each injected fault, each command of `--at`, and each failover that no fault has caused.
 pub fn fault_bands(run: &RunFile) -> Vec<Band> {
     let mut bands = Vec::new();
+    let mut outage_ends = 0.0;
     for event in &run.events {
+        let (mut from, mut to) = (event.at_seconds, event.at_seconds);
         if let Some(fault) = &event.fault {
-            bands.push(Band {
-                from: event.at_seconds,
-                to: event.at_seconds + fault.seconds,
-                name: event_name(event),
-                detail: format!("{} at {}", event.text, seconds(event.at_seconds)),
-            });
+            to += fault.seconds;
+            if event.kind.stops_server() {
+                outage_ends = to;
+            }
+        } else if let Some(failover) = &event.failover {
+            from = (from - failover.gap_seconds).max(0.0);
+            if from < outage_ends {
+                continue;
+            }
+        } else if event.kind != EventKind::Command {
+            continue;
         }
+        bands.push(Band {
+            from,
+            to,
+            name: event_name(event),
+            detail: format!("{} at {}", event.text, seconds(event.at_seconds)),
+        });
     }
     bands
 }

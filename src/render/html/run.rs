@@ -257,6 +257,7 @@ fn faults_and_events(run: &RunFile) -> Markup {
     };
     html! {
         (sections::faults(run, usize::MAX))
+        (sections::failovers(run, usize::MAX))
         (sections::server_changes(run, LISTED_UPHEAVALS))
         (folded(&title, sections::events(run)))
     }

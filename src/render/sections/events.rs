@@ -1,7 +1,7 @@
-//! These tables list the events of a run, and the injected faults among them.
+//! These tables list the events of a run, and the injected faults and the failovers among them.
 
 use super::pipeline::is_restart;
-use crate::model::units::{figure, seconds};
+use crate::model::units::{figure, grouped, seconds};
 use crate::model::{Event, EventKind};
 use crate::render::cells::or_dash;
 use crate::render::labels::Labels;
@@ -20,16 +20,46 @@ pub fn events(run: &RunFile) -> TextTable {
     event_table(run.events.iter())
 }
 
-/// Lists the first `max_rows` events that changed a slot, the publisher's timeline or its clock.
+/// Lists the first `max_rows` events that changed a slot or the publisher's clock, or ran a command.
 pub fn server_changes(run: &RunFile, max_rows: usize) -> TextTable {
-    use EventKind::{ClockStep, NewTimeline, SlotDropped, SlotInvalidated, SlotReturned};
-    let server_changes = run.events.iter().filter(|event| {
-        matches!(
-            event.kind,
-            SlotDropped | SlotReturned | SlotInvalidated | NewTimeline | ClockStep
-        )
+    use EventKind::{ClockStep, Command, NewTimeline, SlotDropped, SlotInvalidated, SlotReturned};
+    let server_changes = run.events.iter().filter(|event| match event.kind {
+        SlotDropped | SlotReturned | SlotInvalidated | ClockStep | Command => true,
+        // A file of an earlier release has no other record of a failover.
+        NewTimeline => run.failovers.is_none(),
+        _ => false,
     });
     event_table(server_changes.take(max_rows))
+}
+
+/// Lists the first `max_rows` failovers, and then the figures of all if there are several.
+pub fn failovers(run: &RunFile, max_rows: usize) -> TextTable {
+    let header = row!["failover", "at", "gap", "lost commits", "forked at"];
+    let mut table = TextTable::new("lrrrl", header, []);
+    for event in &run.events {
+        if let Some(report) = &event.failover {
+            table.push(row![
+                format!("to timeline {}", report.timeline),
+                seconds(event.at_seconds),
+                seconds(report.gap_seconds),
+                or_dash(report.lost_commits, grouped),
+                report.fork_lsn.as_deref().unwrap_or("-"),
+            ]);
+        }
+    }
+    table.rows.truncate(max_rows);
+    if let Some(totals) = &run.failovers
+        && totals.count > 1
+    {
+        table.push(row![
+            format!("all {}", grouped(totals.count)),
+            "",
+            format!("up to {}", seconds(totals.longest_gap_seconds)),
+            or_dash(totals.lost_commits, grouped),
+            "",
+        ]);
+    }
+    table
 }
 
 fn event_table<'a>(events: impl Iterator<Item = &'a Event>) -> TextTable {

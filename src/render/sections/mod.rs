@@ -20,7 +20,7 @@ pub use capacity::{capacity_answer, capacity_steps, steps_by_rate};
 pub use changes::{tables, transactions};
 pub use consumers::{consumers, slots};
 pub use diff::{diff_counts, diff_findings, diff_remarks, trailing_sequences};
-pub use events::{event_name, events, faults, restarts, server_changes};
+pub use events::{event_name, events, failovers, faults, restarts, server_changes};
 pub use latency::{loads, stages, subscriber_first};
 pub use overview::overview;
 pub use pipeline::{irregularities, passed_over, slowest_recovery};

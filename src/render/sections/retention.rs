@@ -32,7 +32,15 @@ pub fn retaining_slots<'s>(
 }
 
 pub fn retention(slots: &[&SlotReport]) -> TextTable {
-    let header = row!["slot", "type", "state", "retained", "safe WAL", "lasts", "catalog age"];
+    let header = row![
+        "slot",
+        "type",
+        "state",
+        "retained",
+        "safe WAL",
+        "lasts",
+        "catalog age"
+    ];
     let mut table = TextTable::new("lllrrrr", header, []);
     for slot in slots {
         table.push(row![

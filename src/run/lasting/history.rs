@@ -85,6 +85,9 @@ mod tests {
         assert!(may_begin_again(&run(about(0, SlotProblem::Dropped))));
         assert!(!may_begin_again(&run(Vec::new())));
         let (error, left) = (String::new(), String::new());
-        assert!(!may_begin_again(&run(vec![Reason::CleanupFailed { error, left }])));
+        assert!(!may_begin_again(&run(vec![Reason::CleanupFailed {
+            error,
+            left
+        }])));
     }
 }

@@ -150,7 +150,14 @@ impl Watch<'_> {
         };
         let mut retry = Retry::default();
         while pause(retry.pause(), &relay.waiting).await {
-            let result = run(plan.clone(), &target, &state, &mut relay.of_stand_in(), None).await;
+            let result = run(
+                plan.clone(),
+                &target,
+                &state,
+                &mut relay.of_stand_in(),
+                None,
+            )
+            .await;
             relay.stand_in_has_ended();
             match result {
                 Ok(run) if relay.waiting.is_cancelled() => return Some(run),
@@ -198,7 +205,10 @@ async fn pause(length: Duration, cancel: &CancellationToken) -> bool {
 /// Returns the consumers that a run of `plan` would have.
 fn consumers_of(plan: &Plan) -> Vec<ConsumerId> {
     let mut consumers: Vec<_> = (0..plan.readers()).map(ConsumerId::reader).collect();
-    consumers.extend(plan.existing_subscription().map(ConsumerId::subscription_named));
+    consumers.extend(
+        plan.existing_subscription()
+            .map(ConsumerId::subscription_named),
+    );
     consumers.extend(plan.limits.judge_slot.as_deref().map(ConsumerId::slot));
     consumers
 }

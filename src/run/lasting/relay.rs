@@ -107,7 +107,8 @@ impl Observer for OfStandIn<'_, '_> {
             return;
         }
         if !self.0.is_standing_in.replace(true) {
-            self.0.say(&Note::Info("meanwhile only the slots are watched".into()));
+            self.0
+                .say(&Note::Info("meanwhile only the slots are watched".into()));
         }
         self.0.show_without_consumers(snapshot);
     }

@@ -24,7 +24,9 @@ impl Obstacle {
     pub fn of(error: &anyhow::Error) -> Obstacle {
         match error.downcast_ref::<Error>() {
             Some(error) if error.is_transient() => Obstacle::Outage,
-            Some(Error::Connect { .. } | Error::Settings(_) | Error::Security(_)) => Obstacle::Login,
+            Some(Error::Connect { .. } | Error::Settings(_) | Error::Security(_)) => {
+                Obstacle::Login
+            }
             _ => Obstacle::Refusal,
         }
     }
@@ -44,7 +46,9 @@ impl Retry {
     }
 
     pub fn last_error(&self) -> &str {
-        self.last_error.as_deref().unwrap_or("no run had started yet")
+        self.last_error
+            .as_deref()
+            .unwrap_or("no run had started yet")
     }
 
     /// Settings that have never worked are the user's mistake. Once they have, the server changed.
@@ -94,7 +98,8 @@ mod tests {
     #[test]
     fn an_error_is_said_once_and_pauses_grow_until_a_run_has_lasted() {
         let mut retry = Retry::default();
-        for (obstacle, error, seconds) in [(Obstacle::Refusal, "a", 60), (Obstacle::Outage, "b", 5)] {
+        for (obstacle, error, seconds) in [(Obstacle::Refusal, "a", 60), (Obstacle::Outage, "b", 5)]
+        {
             for attempt in 0..20 {
                 assert_eq!(retry.after_failure(obstacle, error), attempt == 0);
             }

@@ -239,14 +239,14 @@ impl WriterArrivals {
     }
 
     /// Returns the transactions below `end` that must come and are not closed. One whose commit is
-    /// in doubt must come once any of its rows has.
+    /// in doubt must come once any of its rows has, unless a failover has undone it.
     fn awaited_below(&self, end: u64, ledger: &WriterLedger) -> Vec<Range<u64>> {
         let mut awaited = RangeSet::new();
         for gap in self.closed.gaps(&(0..end)) {
             awaited.extend(ledger.certain(gap));
         }
         for (&nth, _) in self.begun.range(..end) {
-            if !awaited.contains(&nth) {
+            if !ledger.undone.contains(&nth) {
                 awaited.insert(nth..nth + 1);
             }
         }
@@ -266,7 +266,21 @@ impl WriterArrivals {
     pub fn awaits_any(&self, ledger: &WriterLedger) -> bool {
         let committed = 0..ledger.settled;
         let mut gaps = self.closed.gaps(&committed);
-        !self.begun.is_empty() || gaps.any(|gap| !ledger.certain(gap).is_empty())
+        self.begun.keys().any(|nth| !ledger.undone.contains(nth))
+            || gaps.any(|gap| !ledger.certain(gap).is_empty())
+    }
+
+    /// Returns how many transactions that a failover has undone have come, whole or in part.
+    pub fn count_undone(&self, ledger: &WriterLedger) -> u64 {
+        let mut undone = 0;
+        for range in self.closed.intersection(&ledger.undone) {
+            // What lies below the floor is closed whether it has come or not.
+            undone += range.end.saturating_sub(range.start.max(self.floor));
+        }
+        for nth in self.begun.keys() {
+            undone += u64::from(ledger.undone.contains(nth));
+        }
+        undone
     }
 
     /// Call this at the end. What was given up is missing only if nothing of its time came later.

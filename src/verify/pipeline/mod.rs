@@ -322,8 +322,15 @@ impl PipelineVerifier {
 
     /// Whether anything more is expected of a transaction.
     pub fn awaits(&self, transaction: TransactionId) -> bool {
-        let writer = &self.writers[transaction.load][transaction.writer];
-        !writer.arrivals.is_closed(transaction.nth)
+        let TransactionId { load, writer, nth } = transaction;
+        if self.writers[load][writer].arrivals.is_closed(nth) {
+            return false;
+        }
+        !self.workloads[load]
+            .ledger
+            .of_writer(writer)
+            .undone
+            .contains(&nth)
     }
 
     /// Whether anything that has been committed so far has yet to come.
@@ -355,7 +362,8 @@ impl PipelineVerifier {
         self.hot_row_order.unchecked
     }
 
-    /// Reports whatever has not come as missing. Returns how many transactions remain unchecked.
+    /// Reports whatever has not come as missing, and what has come and was undone by a failover as
+    /// phantom. Returns how many transactions remain unchecked.
     pub fn finish(&mut self) -> u64 {
         let mut unchecked = 0;
         for load in 0..self.writers.len() {
@@ -368,10 +376,20 @@ impl PipelineVerifier {
 
     fn finish_writer(&mut self, load: usize, number: usize) -> u64 {
         let writer = &self.writers[load][number];
-        let shortfall = writer
-            .arrivals
-            .shortfall(&self.workloads[load].ledger.of_writer(number));
+        let ledger = self.workloads[load].ledger.of_writer(number);
+        let shortfall = writer.arrivals.shortfall(&ledger);
         let findings = &mut self.conclusions.findings;
+        let undone = writer.arrivals.count_undone(&ledger);
+        if undone > 0 {
+            findings.push(Finding {
+                kind: FindingKind::Phantom,
+                load: Some(load),
+                transactions: undone,
+                text: format!(
+                    "{undone} transaction(s) of writer {number} came, and a failover undid them"
+                ),
+            });
+        }
         for range in shortfall.missing {
             findings.push(missing_finding(load, number, range, "never arrived whole"));
         }

@@ -362,6 +362,17 @@ fn a_commit_in_doubt_may_stay_away_but_may_not_come_in_part() {
     );
 }
 
+#[test]
+fn a_commit_that_a_failover_undid_is_a_phantom_if_any_of_it_came_and_is_never_missing() {
+    let history = History::new("rows = 2", 6, 1);
+    history.workload.ledger.of_writer(0).undo(1..2);
+    let events = history.events();
+    for (resumes_at, expected) in [(6, &[][..]), (5, &[(Phantom, 1)]), (4, &[(Phantom, 1)])] {
+        let events = [&events[..4], &events[resumes_at..]].concat();
+        assert_eq!(history.findings(&events), expected);
+    }
+}
+
 /// Feeds a verifier that has little room, and fails if it takes more.
 fn check_in_little_room(
     history: &History,
