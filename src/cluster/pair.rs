@@ -32,6 +32,7 @@ const FAILOVER_SLOTS: &str = "
     SELECT slot_name FROM pg_replication_slots
     WHERE failover AND NOT temporary AND invalidation_reason IS NULL";
 
+/// Two throwaway servers, of which one is the other's standby.
 pub struct Pair {
     servers: [Arc<Cluster>; 2],
     /// This is the primary's index.
@@ -56,10 +57,12 @@ impl Pair {
         })
     }
 
+    /// Returns whichever is the primary now.
     pub fn primary(&self) -> &Arc<Cluster> {
         &self.servers[self.primary.load(Relaxed)]
     }
 
+    /// Returns the other one, which is down between a promotion and its rebuilding.
     pub fn standby(&self) -> &Arc<Cluster> {
         &self.servers[1 - self.primary.load(Relaxed)]
     }
@@ -104,6 +107,7 @@ impl Pair {
         self.standby().pg_ctl(&["reload"])
     }
 
+    /// Has the standby receive WAL from the present primary.
     pub fn reconnect_standby(&self) -> Result<()> {
         let conninfo = conninfo_for_standby(self.primary());
         self.standby()

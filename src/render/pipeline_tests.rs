@@ -66,6 +66,7 @@ fn file_of(run: &Snapshot) -> RunFile {
 
 fn fault(kind: EventKind, consumer: Option<&str>, catch_up_seconds: Option<f64>) -> Event {
     Event {
+        failover: None,
         at_seconds: 5.0,
         kind,
         text: String::new(),
