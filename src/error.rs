@@ -132,8 +132,12 @@ impl From<ServerMessage> for Error {
 impl fmt::Display for ServerMessage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (SQLSTATE {})", self.message, self.sqlstate)?;
+        let mut separator = ". ";
         for more in [&self.detail, &self.hint].into_iter().flatten() {
-            write!(f, ". {more}")?;
+            write!(f, "{separator}{more}")?;
+            if more.ends_with('.') {
+                separator = " ";
+            }
         }
         Ok(())
     }

@@ -21,13 +21,17 @@ pub struct SlotChanges {
 }
 
 impl SlotChanges {
-    /// Takes one poll. The slots of walsoak's runs and of initial copies come and go by design, and
-    /// are left out.
+    /// Takes one poll. The slots of walsoak's runs, of initial copies and of base backups come and go
+    /// by design, and are left out.
     pub fn observe(&mut self, rows: &[SlotRow]) -> Vec<SlotChange> {
         let mut changes = Vec::new();
         let mut unseen = std::mem::take(&mut self.last);
         for row in rows {
-            if RunId::owning(&row.name).is_some() || SlotRow::is_for_initial_copy(&row.name) {
+            let is_for_backup = row.temporary && row.plugin.is_none();
+            if RunId::owning(&row.name).is_some()
+                || SlotRow::is_for_initial_copy(&row.name)
+                || is_for_backup
+            {
                 continue;
             }
             let last = unseen.remove(&row.name);
@@ -113,7 +117,11 @@ mod tests {
     fn a_slot_goes_returns_and_is_invalidated_once_each() {
         let mut changes = SlotChanges::default();
         let copy = slot("pg_16400_sync_16390_7400000000000000001", 0);
-        assert!(texts(&mut changes, &[slot("a", 5), copy]).is_empty());
+        let backup = SlotRow {
+            temporary: true,
+            ..slot("pg_basebackup_7", 0)
+        };
+        assert!(texts(&mut changes, &[slot("a", 5), copy, backup]).is_empty());
         assert_eq!(texts(&mut changes, &[]), ["slot a was dropped"]);
         assert_eq!(
             texts(&mut changes, &[slot("a", 0), slot("new", 0)]),

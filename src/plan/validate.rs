@@ -231,3 +231,30 @@ impl Plan {
         self.stop.duration.is_some_and(|duration| duration <= time)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::{Limits, Scenario};
+
+    #[test]
+    fn off_is_read_and_stored_and_refused_only_with_a_load() {
+        let scenario = "[limits]\nmax_outage = 'off'\n[[load]]\nname = 'l'\nrate = 1";
+        let with_workload = Scenario::parse(scenario).unwrap().into_plan();
+        let limits: Limits = with_workload.limits.clone();
+        assert_eq!(serde_json::to_value(&limits).unwrap()["max_outage"], "off");
+        let mut watch = Plan {
+            limits,
+            ..Plan::default()
+        };
+        assert_eq!(watch.validate(false), Ok(()));
+        watch.load_command.push("pgbench".into());
+        for plan in [with_workload, watch] {
+            assert!(
+                plan.validate(false)
+                    .unwrap_err()
+                    .contains("--max-outage off")
+            );
+        }
+    }
+}

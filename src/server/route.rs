@@ -92,7 +92,8 @@ mod tests {
 
     #[test]
     fn a_new_timeline_ends_the_sessions_of_the_old_one_and_bars_the_way_back() {
-        let [a, b] = ["host=a", "host=b"].map(|conninfo| Settings::exactly(conninfo).unwrap());
+        let [a, b] =
+            ["host=a user=u", "host=b user=u"].map(|conninfo| Settings::exactly(conninfo).unwrap());
         let mut route = Route::new(a.clone());
         route.arrive(a.clone(), 1).unwrap();
         let (first, of_standby) = (route.when_left(Some(1)), route.when_left(None));

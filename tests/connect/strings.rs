@@ -1,7 +1,7 @@
 //! The forms of a connection string, and the sources that complete it.
 
 use crate::bench::{Bench, Expect::*};
-use crate::server::{Server, wait_until};
+use crate::server::wait_until;
 
 #[test]
 fn pairs_urls_and_variables_mean_what_they_mean_to_psql() {

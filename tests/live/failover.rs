@@ -98,9 +98,8 @@ fn a_drill_of_failovers_and_switchovers_ends_with_no_finding_and_equal_tables() 
         assert!(ended.number("failovers.longest_gap_seconds") > 0.0);
         assert_eq!(ended.count("stream.gaps"), 0);
         assert!(
-            ended.stdout.contains("tables are equal"),
-            "{}",
-            ended.stdout
+            ended.stdout.contains("rows equal the publisher's")
+                && !ended.stdout.contains("pg_basebackup")
         );
         let page = fs::read_to_string(ended.dir.path().join("page.html")).unwrap();
         assert!(page.contains("to timeline 3"));
@@ -154,7 +153,8 @@ fn lost_phantom_and_missing_transactions_are_those_that_sql_finds() {
     let ended = walsoak
         .stop()
         .exits(1)
-        .says("synchronized_standby_slots is empty");
+        .says("synchronized_standby_slots is empty")
+        .says(" lost in failovers\n");
     let (counted, unanswered) = (
         ended.count("failovers.lost_commits"),
         ended.count("load.unknown"),
@@ -214,7 +214,7 @@ fn a_switchover_by_the_users_command_is_followed_and_leaves_nothing_on_the_demot
         "run '{}' --failover-slot --workload mixed --at 100ms '{command}'",
         pair.conninfo()
     ));
-    walsoak.wait_until_said("the command of --at 100ms is run");
+    walsoak.wait_until_said("the command of --at 100 ms is run");
     wait_for_standby(&pair);
     let former = primary(&pair);
     former.stop().unwrap();

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use tokio_util::sync::CancellationToken;
+
 use crate::Error;
 use crate::actor::Journal;
 use crate::connect::{Connection, Row};
@@ -26,6 +28,8 @@ pub struct Session<P> {
     journal: Journal,
     open: Option<(P, Connection)>,
     retry_at: Instant,
+    /// This is cancelled once the open connection is known to lead to a former primary.
+    failed_over: CancellationToken,
 }
 
 impl<P: Poll> Session<P> {
@@ -35,6 +39,7 @@ impl<P: Poll> Session<P> {
             journal: journal.clone(),
             open: None,
             retry_at: Instant::now(),
+            failed_over: CancellationToken::new(),
         }
     }
 
@@ -47,11 +52,15 @@ impl<P: Poll> Session<P> {
         if Instant::now() < self.retry_at {
             return None;
         }
+        if self.failed_over.is_cancelled() {
+            self.close();
+        }
         let attempt = async {
             let (poll, connection) = match &mut self.open {
                 Some(open) => open,
                 None => {
                     let mut connection = server.connect(&SETTINGS).await?;
+                    self.failed_over = server.when_left(server.timeline());
                     connection
                         .query(&P::statements(connection.major_version()))
                         .await?;

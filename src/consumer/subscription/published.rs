@@ -13,7 +13,7 @@ use crate::Error;
 use crate::actor::{ActorContext, Ready};
 use crate::connect::Connection;
 use crate::model::{Reason, ServerRole, SubscriptionReport};
-use crate::server::{Backoff, within_answer_limit};
+use crate::server::{Backoff, failed_over, within_answer_limit};
 
 /// The list is read again after this many times as long as reading it took, within these bounds.
 const PAUSE_FACTOR: u32 = 200;
@@ -106,8 +106,13 @@ impl PublishedWatch {
         &mut self,
         (mut connection, mut due): (Connection, Instant),
     ) -> Result<Infallible, Error> {
+        let publisher = &self.context.publisher;
+        let left = publisher.when_left(publisher.timeline());
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
+            if left.is_cancelled() {
+                return Err(failed_over());
+            }
             let is_asked_for = {
                 let state = self.state.lock();
                 state.published_at < state.tables_wanted_at

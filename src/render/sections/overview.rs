@@ -14,7 +14,11 @@ pub fn overview(run: &RunFile) -> TextTable {
     let labels = Labels::of(run);
     let mut table = TextTable::new("ll", Vec::new(), []);
     if let Some(load) = &run.total.load {
-        table.push(row!["written", written(load)]);
+        let lost = run
+            .failovers
+            .as_ref()
+            .and_then(|totals| totals.lost_commits);
+        table.push(row!["written", written(load, lost.unwrap_or(0))]);
         table.push(row!["rate", write_rate(load)]);
     }
     if labels.has_subject && run.total.stream.is_some() {
@@ -77,7 +81,7 @@ fn nonzero_counts(counts: &[(u64, &str)]) -> String {
     format!("; {}", parts.join(", "))
 }
 
-fn written(load: &WrittenSection) -> String {
+fn written(load: &WrittenSection, lost: u64) -> String {
     let transactions = grouped(load.committed);
     let rows = grouped(load.rows);
     let others = nonzero_counts(&[
@@ -85,7 +89,12 @@ fn written(load: &WrittenSection) -> String {
         (load.failed, "failed"),
         (load.unknown, "unknown"),
         (load.skipped, "skipped"),
-        (load.committed.saturating_sub(load.published), "unpublished"),
+        (lost, "lost in failovers"),
+        (
+            load.committed
+                .saturating_sub(load.published.saturating_add(lost)),
+            "unpublished",
+        ),
         (load.trims, "emptied full tables"),
     ]);
     format!("{transactions} transactions, {rows} rows{others}")

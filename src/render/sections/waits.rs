@@ -110,7 +110,7 @@ fn wait_text(wait: &str) -> &str {
     match wait {
         "cpu" => "on CPU",
         "stopped" => "not running",
-        "unknown" => "hidden without pg_monitor",
+        "unknown" => "unseen: no connection or no pg_monitor",
         other => other,
     }
 }

@@ -2,6 +2,8 @@
 //! them after a failure.
 
 #[cfg(test)]
+mod failover_tests;
+#[cfg(test)]
 mod tests;
 
 use super::Workload;
