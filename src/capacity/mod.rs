@@ -86,6 +86,9 @@ pub async fn search(
         }
         Err(Stopped::Reasons(reasons)) => reasons,
         Err(Stopped::CouldNotRun(error)) if report.steps.is_empty() => return Err(error),
+        Err(Stopped::CouldNotRun(_)) if state.cancel.is_cancelled() => {
+            vec![Reason::SearchInterrupted]
+        }
         Err(Stopped::CouldNotRun(error)) => vec![Reason::StepCouldNotRun {
             error: format!("{error:#}"),
         }],

@@ -321,6 +321,15 @@ impl Aggregator {
             return;
         }
         for consumer in &mut self.snapshot.consumers {
+            // Until a pipeline's first transaction has come, its backlog climbs only because it fills.
+            if consumer
+                .status
+                .pipeline
+                .as_ref()
+                .is_some_and(|report| report.transactions == 0)
+            {
+                continue;
+            }
             let mut behind = consumer.status.behind;
             // A lower bound grows with the run's time, even while a subscription catches up.
             if consumer.id.kind == ConsumerKind::Subscription {

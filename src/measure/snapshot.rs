@@ -120,6 +120,17 @@ pub struct ConsumerStatus {
     pub out_of_reach_since: Option<Instant>,
 }
 
+impl ConsumerSnapshot {
+    /// Returns how far its backlog climbs however well it keeps up: between a slot's confirmations,
+    /// or between a pipeline's batches.
+    pub fn sawtooth_seconds(&self) -> f64 {
+        if self.id.kind == ConsumerKind::Pipeline {
+            return self.trend.batch_seconds();
+        }
+        self.status.feedback_allowance_seconds()
+    }
+}
+
 impl ConsumerStatus {
     /// Returns how much further behind it can look than it is, between two confirmations.
     pub fn feedback_allowance_seconds(&self) -> f64 {

@@ -19,6 +19,9 @@ struct Stretch {
 pub struct Trend {
     stretches: Vec<Stretch>,
     seconds_per_stretch: f64,
+    last_behind_seconds: f64,
+    /// These are the two largest falls from one reading to the next, the larger first.
+    largest_falls: [f64; 2],
 }
 
 /// The lowest backlog in each third, in seconds.
@@ -46,6 +49,11 @@ impl Troughs {
 
 impl Trend {
     pub fn record(&mut self, at_seconds: f64, behind_seconds: Option<f64>, waited_seconds: f64) {
+        if let Some(behind) = behind_seconds {
+            let fall = std::mem::replace(&mut self.last_behind_seconds, behind) - behind;
+            let [first, second] = self.largest_falls;
+            self.largest_falls = [first.max(fall), second.max(fall.min(first))];
+        }
         self.add(Stretch {
             at_seconds,
             lowest_behind_seconds: behind_seconds,
@@ -78,6 +86,12 @@ impl Trend {
             late: lowest(late)?,
             seconds: late[0].at_seconds - early[0].at_seconds,
         })
+    }
+
+    /// Returns how far the backlog has fallen at once, more than one time. That is the length of a
+    /// consumer's batches, by which its troughs can differ although it keeps up.
+    pub fn batch_seconds(&self) -> f64 {
+        self.largest_falls[1]
     }
 
     /// Returns the share of the last third in which a reader waited for the server.
@@ -136,6 +150,14 @@ mod tests {
         assert!(!troughs(|at| at % 7.0).has_grown(0.1));
         let level = troughs(|at| at.min(5.0));
         assert!(level.has_grown(1.0) && !level.has_only_grown(1.0));
+    }
+
+    #[test]
+    fn a_fall_that_repeats_is_a_batch_and_a_single_one_is_not() {
+        let batched = Trend::for_test(30, |at| 1.0 + at % 2.0, 1.0);
+        assert!((batched.batch_seconds() - 1.9).abs() < 1e-6);
+        let spiked = Trend::for_test(30, |at| if at == 9.0 { 5.0 } else { 0.0 }, 1.0);
+        assert_eq!(spiked.batch_seconds(), 0.0);
     }
 
     #[test]

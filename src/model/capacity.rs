@@ -59,7 +59,7 @@ pub struct CapacityStep {
     pub p99_lag_seconds: Option<f64>,
     pub p99_subscriber_seconds: Option<f64>,
     pub p99_pipeline_seconds: Option<f64>,
-    /// This is the judged slot's.
+    /// This is the judged slot's, or the pipeline's.
     pub peak_behind_seconds: Option<f64>,
     /// This is absent if the step held.
     pub gave_out: Option<Bottleneck>,

@@ -51,7 +51,8 @@ pub struct Inspection {
 pub async fn inspect(mut plan: Plan, target: &Target, objects: RunObjects) -> Result<Inspection> {
     let run = RunId::random();
     let mut publisher = Server::survey(&target.publisher, run, objects.on_publisher).await?;
-    publisher.needs_primary = plan.has_workload();
+    // A server that is a standby from the start fails a check of its own.
+    publisher.needs_primary = plan.has_workload() && !publisher.facts.report.standby;
     publisher.their_publication = plan.add_to_publication.clone();
     let left_out = fit_loads(&mut plan, &publisher.facts);
     let mut subscriber = None;

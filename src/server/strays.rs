@@ -7,9 +7,10 @@ use super::handle::Server;
 use crate::Error;
 use crate::model::RunId;
 
-/// A temporary slot goes with its session.
-const LASTING_SLOTS: &str =
-    "SELECT slot_name FROM pg_replication_slots WHERE NOT temporary ORDER BY 1";
+/// A temporary slot goes with its session, and one of another database cannot be the pipeline's.
+const LASTING_SLOTS: &str = "
+    SELECT slot_name FROM pg_replication_slots
+    WHERE NOT temporary AND database = current_database() ORDER BY 1";
 const PUBLICATIONS: &str = "SELECT pubname, quote_ident(pubname) FROM pg_publication ORDER BY 1";
 
 /// All the runs of a command share this, so the last step of a search names what the first left.

@@ -236,3 +236,22 @@ fn what_is_lost_with_the_slot_and_the_offsets_is_counted_exactly() {
         );
     }
 }
+
+#[test]
+fn a_constant_delay_is_no_growing_backlog() {
+    let Some(source) = Source::wal2json() else {
+        return;
+    };
+    let command = source.filtered(Duration::from_millis(1300), |event| vec![event]);
+    let mut walsoak = source.start_as(
+        "capacity",
+        &command,
+        "--max-p99-lag 1m --rate 20 --max-rate 20 --duration 4s",
+    );
+    walsoak.wait_until_said("20 a second: ");
+    walsoak
+        .stop()
+        .says("20 a second: holds")
+        .says("A step at 20 held")
+        .says("the search was interrupted");
+}

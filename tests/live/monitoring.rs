@@ -51,7 +51,10 @@ fn it_starts_while_the_publisher_is_down_and_ends_when_told_to() {
     assert_eq!(ended.count("stream.committed"), 1);
     assert_eq!(ended.report["config"]["limits"]["max_outage"], "off");
     assert_eq!(
-        ended.stderr.matches("keeps trying: cannot connect").count(),
+        ended
+            .stderr
+            .matches("walsoak keeps trying: cannot connect")
+            .count(),
         1,
         "{}",
         ended.stderr

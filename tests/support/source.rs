@@ -87,6 +87,10 @@ impl Source {
 
     /// Starts a run whose consumer is `command`.
     pub fn start(&self, command: &str, flags: &str) -> Walsoak {
+        self.start_as("run", command, flags)
+    }
+
+    pub fn start_as(&self, subcommand: &str, command: &str, flags: &str) -> Walsoak {
         let format = if self.is_debezium {
             "debezium"
         } else {
@@ -94,7 +98,7 @@ impl Source {
         };
         let command = shell_words::quote(command);
         start(
-            "run",
+            subcommand,
             &self.server,
             &format!("--consumer {command} --consumer-format {format} {flags}"),
         )

@@ -16,6 +16,8 @@ pub const HICCUP_SECONDS: f64 = 0.3;
 const SATURATED_CPU: f64 = 0.8;
 /// A reader that waited for less than this share of the time could not have taken more.
 const SATURATED_READER: f64 = 0.1;
+/// A pipeline's troughs must lie at least this share of the step apart.
+const SHORTEST_TREND: f64 = 0.2;
 
 /// Why a step did not hold.
 struct StepFailure {
@@ -43,7 +45,10 @@ pub fn judge(run: &Snapshot, limits: &Limits, rate: f64, cores: f64) -> Capacity
             .reduce(f64::max),
         p99_subscriber_seconds: subscription.and_then(|found| worst_p99(found, Stage::Subscriber)),
         p99_pipeline_seconds: pipeline.and_then(|found| worst_p99(found, Stage::Lag)),
-        peak_behind_seconds: run.consumer(ConsumerKind::Slot).and_then(peak_behind),
+        peak_behind_seconds: run
+            .consumer(ConsumerKind::Slot)
+            .or(pipeline)
+            .and_then(peak_behind),
         gave_out: failure.as_ref().map(|failure| failure.gave_out),
         why: failure.map(|failure| failure.why),
     }
@@ -51,6 +56,18 @@ pub fn judge(run: &Snapshot, limits: &Limits, rate: f64, cores: f64) -> Capacity
 
 /// The subject sets the answer. Without one, the readers do.
 fn consumer_failure(run: &Snapshot, limits: &Limits) -> Option<StepFailure> {
+    if let Some(pipeline) = run.consumer(ConsumerKind::Pipeline)
+        && pipeline
+            .trend
+            .troughs()
+            .is_none_or(|troughs| troughs.seconds < SHORTEST_TREND * length_seconds(run))
+    {
+        let too_late = "its first transaction came too late to tell whether the backlog grows: give a longer --duration";
+        return Some(StepFailure {
+            gave_out: Bottleneck::Pipeline,
+            why: shortfall(pipeline, limits).unwrap_or(too_late.into()),
+        });
+    }
     if run
         .consumers
         .iter()
@@ -101,8 +118,7 @@ fn reader_failure(run: &Snapshot, limits: &Limits) -> Option<StepFailure> {
 
 /// Says why one consumer did not hold, if it did not.
 fn shortfall(consumer: &ConsumerSnapshot, limits: &Limits) -> Option<String> {
-    // Between two confirmations a slot's backlog climbs, however well its consumer keeps up.
-    let noise_seconds = POLL_INTERVAL.as_secs_f64() + consumer.status.feedback_allowance_seconds();
+    let noise_seconds = POLL_INTERVAL.as_secs_f64() + consumer.sawtooth_seconds();
     if consumer
         .trend
         .troughs()

@@ -109,6 +109,21 @@ fn a_pipeline_holds_by_its_own_lag_and_backlog() {
 }
 
 #[test]
+fn a_pipelines_batches_are_no_growth_and_a_late_start_is_no_evidence() {
+    let mut step = Step::new(&[ConsumerId::pipeline()]);
+    // Two loops that poll beat against each other, which moves the troughs.
+    step.set_behind(1, |at| at % 2.0 + if at > 15.0 { 1.0 } else { 0.0 });
+    assert_eq!(step.judge().gave_out, None);
+    step.run.consumers[1].trend = Trend::for_test(3, |_| 0.5, 1.0);
+    assert!(
+        step.judge()
+            .why
+            .unwrap()
+            .ends_with("give a longer --duration")
+    );
+}
+
+#[test]
 fn a_slots_growth_is_judged_beyond_the_sawtooth_of_its_feedback() {
     let mut step = Step::new(&[ConsumerId::slot("theirs")]);
     step.set_behind(1, |at| if at == 0.0 { 0.0 } else { 0.6 + at % 1.0 });

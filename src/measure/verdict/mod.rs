@@ -231,7 +231,7 @@ fn coarse_feedback(
 /// A limit that held only because the run was short has not been shown to hold. A backlog that an
 /// injected fault made is no sign of that.
 fn judge_growth(run: &Snapshot, consumer: &ConsumerSnapshot, reasons: &mut Vec<Reason>) {
-    let noise_seconds = GROWTH_NOISE_SECONDS + consumer.status.feedback_allowance_seconds();
+    let noise_seconds = GROWTH_NOISE_SECONDS + consumer.sawtooth_seconds();
     let is_pipeline = consumer.id.kind == ConsumerKind::Pipeline;
     // A lost row looks like a backlog for a while.
     if is_pipeline && !consumer.delivery.total_findings().is_empty() {

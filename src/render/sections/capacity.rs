@@ -26,6 +26,13 @@ pub fn capacity_answer(capacity: &CapacityReport) -> String {
         Some(Bottleneck::Walsoak) => "walsoak gave out first, so the publisher can do more",
     };
     let Some(rate) = capacity.rate else {
+        let held = capacity.steps.iter().filter(|step| step.gave_out.is_none());
+        if let Some(highest) = held.map(|step| step.rate).reduce(f64::max) {
+            return format!(
+                "capacity: not found. A step at {} held, but the search did not confirm that",
+                figure(highest)
+            );
+        }
         if capacity.gave_out.is_none() {
             return "capacity: not found".into();
         }

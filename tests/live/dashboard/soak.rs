@@ -90,6 +90,8 @@ fn assert_every_query_has_data(prometheus: &Prometheus, subscription_slot: &str)
         "Held back by a transaction/{{slot}}",
         "Physical slot state/{{slot}}",
         "Conflicts on the server/{{consumer}}",
+        "Longest gap/gap",
+        "Lost commits/lost",
     ];
     let silent = queries().into_iter().filter(|(name, query)| {
         !OF_TROUBLED_SUBSCRIPTION.contains(&name.as_str())
