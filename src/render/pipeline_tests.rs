@@ -262,6 +262,9 @@ fn the_steps_of_a_search_lead_with_the_pipeline() {
     let text = summary::render(&run);
     assert_has_row(&text, "rate/s|achieved/s|for|pipeline p99|reader p99 lag");
     assert_has_row(&text, "100|10 s|500 ms|2 ms|holds");
-    assert_has_row(&text, "capacity: not found. The pipeline gave out first");
+    assert_has_row(
+        &text,
+        "capacity: not found. The pipeline gave out first. A step at 100 held, but the search did not confirm that",
+    );
     assert!(run_page(&run).contains("<title>pipeline p99</title>"));
 }

@@ -26,17 +26,18 @@ pub fn capacity_answer(capacity: &CapacityReport) -> String {
         Some(Bottleneck::Walsoak) => "walsoak gave out first, so the publisher can do more",
     };
     let Some(rate) = capacity.rate else {
+        let mut answer = "capacity: not found".to_owned();
+        if capacity.gave_out.is_some() {
+            answer += &format!(". {what_gave_out}");
+        }
         let held = capacity.steps.iter().filter(|step| step.gave_out.is_none());
         if let Some(highest) = held.map(|step| step.rate).reduce(f64::max) {
-            return format!(
-                "capacity: not found. A step at {} held, but the search did not confirm that",
+            answer += &format!(
+                ". A step at {} held, but the search did not confirm that",
                 figure(highest)
             );
         }
-        if capacity.gave_out.is_none() {
-            return "capacity: not found".into();
-        }
-        return format!("capacity: not found. {what_gave_out}");
+        return answer;
     };
     // Older run files lack `at_least`.
     let at_least = if capacity.at_least || capacity.gave_out.is_none() {
