@@ -53,7 +53,7 @@ drill:
 	WALSOAK_TEST_VERSIONS="17 18" WALSOAK_DRILL_ROUNDS=20 cargo test --locked --test live failover::a_drill -- --nocapture
 
 chaos: postgres
-	WALSOAK_CHAOS_MINUTES=30 cargo test --locked --test live chaos -- --nocapture
+	WALSOAK_CHAOS_FAULTS=1000 cargo test --locked --test live chaos -- --nocapture
 
 record:
 	scripts/install-postgres 14 15 16 17 18

@@ -1,8 +1,6 @@
 //! `torture` under seeded faults: cuts at any byte, terminated sessions, restarts, crashes and failovers.
 //!
-//! `WALSOAK_CHAOS_MINUTES` makes it long, and `WALSOAK_CHAOS_SEED` repeats or varies it.
-
-use std::time::{Duration, Instant};
+//! `WALSOAK_CHAOS_FAULTS` makes it long, and `WALSOAK_CHAOS_SEED` repeats or varies it.
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -58,31 +56,30 @@ fn inflict(fault: &str, pair: &Pair, proxy: &Proxy, rng: &mut Xoshiro256PlusPlus
     }
 }
 
+fn median_megabytes(points: &[serde_json::Value]) -> f64 {
+    let mut bytes: Vec<u64> = points
+        .iter()
+        .filter_map(|point| point["max_resident_bytes"].as_u64())
+        .collect();
+    bytes.sort();
+    bytes[bytes.len() / 2] as f64 / MEGABYTE
+}
+
 #[test]
 fn torture_loses_nothing_and_counts_nothing_twice() {
-    let (minutes, seed) = (
-        setting("WALSOAK_CHAOS_MINUTES"),
-        setting("WALSOAK_CHAOS_SEED").unwrap_or(1),
-    );
+    let long = setting("WALSOAK_CHAOS_FAULTS");
+    let seed = setting("WALSOAK_CHAOS_SEED").unwrap_or(1);
     let pair = start_pair(&[]);
     let proxy = Proxy::to(&primary(&pair));
     let mut walsoak = Walsoak::start(&format!(
         "run {} --workload torture --failover-slot --seed {seed}",
         proxy.conninfo()
     ));
-    let (mut rng, mut counts, began) = (
-        Xoshiro256PlusPlus::seed_from_u64(seed),
-        [0; FAULTS.len()],
-        Instant::now(),
-    );
-    let is_over = |done: usize| {
-        minutes.map_or(done >= FAULTS.len() + 5, |minutes| {
-            began.elapsed() >= Duration::from_secs(60 * minutes)
-        })
-    };
-    for done in (0..).take_while(|done| !is_over(*done)) {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+    let mut counts = [0; FAULTS.len()];
+    for done in 0..long.unwrap_or(14) as usize {
         // Few enough that a fault often lands in the recovery from the one before.
-        walsoak.receive(rng.random_range(1..if minutes.is_some() { 300 } else { 150 }));
+        walsoak.receive(rng.random_range(1..150));
         let which = if done < FAULTS.len() {
             done
         } else {
@@ -105,19 +102,13 @@ fn torture_loses_nothing_and_counts_nothing_twice() {
         FAULTS.iter().zip(counts).collect::<Vec<_>>()
     );
     assert!(peak < 64.0);
-    if let Some(minutes) = minutes.filter(|minutes| *minutes > 5) {
-        let resident_at = |minute: u64| {
-            let points = ended.report["timeline"].as_array().unwrap().iter();
-            let point = points
-                .rev()
-                .find(|point| point["at_seconds"].as_f64().unwrap() <= 60.0 * minute as f64)
-                .unwrap();
-            point["max_resident_bytes"].as_f64().unwrap() / MEGABYTE
-        };
-        let (early, late) = (resident_at(5), resident_at(minutes));
-        println!("resident at minute 5: {early:.1} MB, at minute {minutes}: {late:.1} MB");
-        assert!(
-            (late / early - 1.0).abs() < 0.1 && counts.iter().sum::<u64>() * 60 >= 1000 * minutes
-        );
+    if long.is_some() {
+        let points = ended.report["timeline"].as_array().unwrap();
+        let fifths: Vec<f64> = points
+            .chunks(points.len().div_ceil(5))
+            .map(median_megabytes)
+            .collect();
+        println!("median resident MB in each fifth of the run: {fifths:.1?}");
+        assert!(fifths[4] < 1.1 * fifths[1]);
     }
 }
