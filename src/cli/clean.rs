@@ -5,6 +5,7 @@ use clap::Args;
 
 use super::flags::{CONNINFO_HELP, existing_server};
 use super::terminal::{print, say};
+use crate::connect::Settings;
 use crate::model::{RunId, Verdict};
 use crate::render::table::printable;
 use crate::server::{Inventory, LivingRun, Object, ObjectList, OtherHost, Server};
@@ -44,9 +45,7 @@ async fn clean_server(conninfo: &str, is_dry_run: bool) -> Result<Verdict> {
         changed,
         living,
     } = Inventory::take(&mut admin).await?;
-    if leftovers.is_empty() && changed.is_empty() && living.is_empty() {
-        print("nothing to remove\n").await?;
-    }
+
     let mut verdict = Verdict::Pass;
     for object in &leftovers {
         if is_dry_run {
@@ -59,7 +58,24 @@ async fn clean_server(conninfo: &str, is_dry_run: bool) -> Result<Verdict> {
         }
     }
     admin.close();
-    verdict = verdict.max(clean_other_hosts(&server, &living, is_dry_run).await?);
+    let mut has_found_any = !leftovers.is_empty() || !changed.is_empty() || !living.is_empty();
+    let hosts = endpoint.settings.each_host();
+    if hosts.len() > 1 {
+        for host in &hosts {
+            let name = printable(&host.first_host());
+            match slots_left_on(&server, host, &living).await {
+                Ok(None) => {}
+                Ok(Some((other, slots))) => {
+                    has_found_any |= !slots.is_empty();
+                    verdict = verdict.max(drop_slots(other, &slots, &name, is_dry_run).await?);
+                }
+                Err(error) => say(&format!("warning: host {name} was not cleaned: {error}")),
+            }
+        }
+    }
+    if !has_found_any {
+        print("nothing to remove\n").await?;
+    }
     for object in &changed {
         let line = format!("left alone: {object}. {}", Object::CHANGED_ADVICE);
         print(&(printable(&line) + "\n")).await?;
@@ -70,40 +86,42 @@ async fn clean_server(conninfo: &str, is_dry_run: bool) -> Result<Verdict> {
     Ok(verdict)
 }
 
-/// Drops the slots that ended runs left on the other hosts of the connection string, as a failover
-/// does. `living` are the runs that are alive on the primary.
-async fn clean_other_hosts(
+/// Finds the slots that ended runs have left on a host that is not the primary, as a failover does.
+/// `living` are the runs that are alive on the primary.
+async fn slots_left_on(
     server: &Server,
+    host: &Settings,
     living: &[LivingRun],
+) -> Result<Option<(OtherHost, Vec<String>)>> {
+    let Some(mut other) = OtherHost::reach(server, host).await? else {
+        return Ok(None);
+    };
+    let mut alive = other.living_runs().await?;
+    alive.extend(living.iter().map(|run| run.id));
+    let slots = other.slots(|run| !alive.contains(&run)).await?.droppable;
+    Ok(Some((other, slots)))
+}
+
+async fn drop_slots(
+    mut host: OtherHost,
+    slots: &[String],
+    name: &str,
     is_dry_run: bool,
 ) -> Result<Verdict> {
     let mut verdict = Verdict::Pass;
-    for host in server.all_hosts().iter().skip(1) {
-        let name = printable(&host.first_host());
-        let mut other = match OtherHost::reach(server, host).await {
-            Ok(Some(other)) => other,
-            Ok(None) => continue,
-            Err(error) => {
-                say(&format!("warning: host {name} was not cleaned: {error}"));
-                continue;
-            }
-        };
-        let mut alive = other.living_runs().await?;
-        alive.extend(living.iter().map(|run| run.id));
-        for slot in other.slots(|run| !alive.contains(&run)).await?.droppable {
-            if is_dry_run {
-                print(&format!("would remove slot {slot} on {name}\n")).await?;
-            } else if let Err(error) = other.drop_slot(&slot).await {
-                say(&format!(
-                    "error: cannot remove slot {slot} on {name}: {error}"
-                ));
-                verdict = Verdict::Fail;
-            } else {
-                print(&format!("removed slot {slot} on {name}\n")).await?;
-            }
+    for slot in slots {
+        if is_dry_run {
+            print(&format!("would remove slot {slot} on {name}\n")).await?;
+        } else if let Err(error) = host.drop_slot(slot).await {
+            say(&format!(
+                "error: cannot remove slot {slot} on {name}: {error}"
+            ));
+            verdict = Verdict::Fail;
+        } else {
+            print(&format!("removed slot {slot} on {name}\n")).await?;
         }
-        other.close();
     }
+    host.close();
     Ok(verdict)
 }
 

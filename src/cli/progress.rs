@@ -10,7 +10,7 @@ use nix::unistd::{getpgrp, tcgetpgrp};
 
 use super::terminal::{self, say};
 use crate::measure::Snapshot;
-use crate::model::{EventKind, Phase, RunId};
+use crate::model::{Phase, RunId};
 use crate::render::frame::{Screen, frame};
 use crate::render::progress_lines::{ProgressLines, event_line};
 
@@ -55,7 +55,7 @@ impl ProgressDisplay {
             return;
         }
         for event in new_events {
-            if event.kind != EventKind::NewTimeline {
+            if event.kind.is_shown() {
                 say(&event_line(event));
             }
         }

@@ -37,7 +37,7 @@ pub enum EventKind {
     /// A slot that was dropped has been made again, under the same name.
     SlotReturned,
     SlotInvalidated,
-    /// Each of these comes with a `Failover`, which has the figures and is shown in its place.
+    /// Each of these comes with a `Failover`, which has the figures.
     NewTimeline,
     Failover,
     ClockStep,
@@ -45,6 +45,11 @@ pub enum EventKind {
 serde_as_keyword!(EventKind);
 
 impl EventKind {
+    /// Whether the views show it. A `Failover` is shown in place of a `NewTimeline`.
+    pub fn is_shown(self) -> bool {
+        self != EventKind::NewTimeline
+    }
+
     /// Whether it is an injected fault that stops the publisher.
     pub fn stops_server(self) -> bool {
         matches!(

@@ -52,6 +52,7 @@ pub enum FailoverProblem {
         commits: u64,
     },
     AfterTheLoad,
+    OnlyFormerPrimary,
     /// The subscription has applied a commit that ends at `applied`, beyond `fork`.
     AppliedLostCommit {
         subscription: String,
@@ -68,7 +69,9 @@ impl FailoverProblem {
     pub fn verdict(&self) -> Verdict {
         match self {
             Self::LostSynchronousCommits { .. } | Self::AppliedLostCommit { .. } => Verdict::Fail,
-            Self::AfterTheLoad | Self::MayHaveAppliedLostCommit { .. } => Verdict::Inconclusive,
+            Self::AfterTheLoad
+            | Self::OnlyFormerPrimary
+            | Self::MayHaveAppliedLostCommit { .. } => Verdict::Inconclusive,
         }
     }
 }
@@ -82,7 +85,11 @@ impl fmt::Display for FailoverProblem {
                  standby: was the standby that was promoted a synchronous one?",
                 grouped(*commits)
             ),
-            Self::AfterTheLoad => f.write_str(
+            Self::OnlyFormerPrimary => f.write_str(
+ "the only primary that answers is on an earlier timeline than the run has seen, so it \
+                 lacks what was written since: see that the address leads to the right server",
+),
+Self::AfterTheLoad => f.write_str(
                 "the publisher failed over after the load had ended, so what that cost was not \
                  checked: let the run last longer",
             ),

@@ -1,7 +1,7 @@
 //! Notices that the publisher is on a new timeline, and has the run start afresh from the fork.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::actor::ActorContext;
 use crate::connect::Connection;
@@ -22,6 +22,7 @@ pub struct TimelineWatch {
     /// This is the last that was known. That of a standby is not.
     pub timeline: Option<u32>,
     was_standby: bool,
+    primary_seen_at: Option<Instant>,
     had_synchronous_standby: bool,
     /// Whether the present connection has yet to be polled. It may lead to another server.
     pub is_new_connection: bool,
@@ -34,6 +35,7 @@ impl TimelineWatch {
             info,
             timeline: None,
             was_standby: false,
+            primary_seen_at: None,
             had_synchronous_standby: false,
             is_new_connection: true,
         }
@@ -53,8 +55,8 @@ impl TimelineWatch {
                 let is_new = self.timeline.is_some_and(|known| known != timeline);
                 let is_first_primary = self.timeline.is_none() && self.was_standby;
                 if is_new || is_first_primary {
-                    // A standby that is promoted under our eyes keeps all that its slots have sent.
-                    is_another_server = self.is_new_connection;
+                    // A standby that was watched from the start keeps all that its slots have sent.
+                    is_another_server = is_new || self.is_new_connection;
                     self.report(timeline, poll, is_another_server).await;
                 }
                 self.timeline = Some(timeline);
@@ -63,9 +65,12 @@ impl TimelineWatch {
         }
         self.is_new_connection = false;
         self.was_standby = poll.is_standby;
-        // With --synchronous the standby in question is our own reader, which keeps nothing.
-        self.had_synchronous_standby =
-            !poll.synchronous_standby_names.is_empty() && !self.info.plan.stream.synchronous;
+        if !poll.is_standby {
+            self.primary_seen_at = Some(poll.at);
+            // With --synchronous the standby in question is our own reader, which keeps nothing.
+            self.had_synchronous_standby =
+                !poll.synchronous_standby_names.is_empty() && !self.info.plan.stream.synchronous;
+        }
         Ok(is_another_server)
     }
 
@@ -81,7 +86,10 @@ impl TimelineWatch {
                 is_exact: exact.is_some(),
             };
             let mut observed = self.context.observed.lock();
-            gap = observed.poll_age(poll.at);
+            gap = match self.primary_seen_at {
+                Some(at) => poll.at - at,
+                None => observed.poll_age(poll.at),
+            };
             observed.record_failover(fork, poll.clock);
         }
         let (journal, plan) = (&self.context.journal, &self.info.plan);

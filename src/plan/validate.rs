@@ -158,10 +158,12 @@ impl Plan {
 
     fn validate_limits(&self) -> Result<(), &'static str> {
         let limits = &self.limits;
-        if limits.never_gives_up() && (self.writes_load() || self.rehearsal.is_some()) {
+        let acts =
+            self.writes_load() || self.rehearsal.is_some() || !self.timed_commands.is_empty();
+        if limits.never_gives_up() && acts {
             return Err(
-                "--max-outage off is for watch and tail without a load: a load or a rehearsal \
-                 must not resume unattended, days after an outage began. Give a duration",
+                "--max-outage off is for watch and tail alone: a load, a rehearsal or the command of \
+                 --at must not run again unattended, days after an outage began. Give a duration",
             );
         }
         // Beside a pipeline, the flag only says which slot is the pipeline's.
@@ -235,7 +237,7 @@ impl Plan {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::{Limits, Scenario};
+    use crate::plan::{Limits, Scenario, TimedCommand};
 
     #[test]
     fn off_is_read_and_stored_and_refused_only_with_a_load() {
@@ -248,8 +250,13 @@ mod tests {
             ..Plan::default()
         };
         assert_eq!(watch.validate(false), Ok(()));
+        let mut with_command = watch.clone();
+        with_command.timed_commands.push(TimedCommand {
+            at: Default::default(),
+            line: "true".into(),
+        });
         watch.load_command.push("pgbench".into());
-        for plan in [with_workload, watch] {
+        for plan in [with_workload, with_command, watch] {
             assert!(
                 plan.validate(false)
                     .unwrap_err()

@@ -10,7 +10,7 @@ use super::subject_facts::{other_slots_now, subject_label};
 use super::table::printable;
 use crate::measure::{ConsumerSnapshot, Snapshot};
 use crate::model::units::{counted, grouped, seconds};
-use crate::model::{ConsumerKind, EventKind, Point, ProcessKind};
+use crate::model::{ConsumerKind, Point, ProcessKind};
 
 /// A terminal rewraps lines when it shrinks, which leaves scraps. These survive down to 80 columns.
 const WIDEST: usize = 79;
@@ -395,7 +395,7 @@ fn stages(run: &Snapshot) -> Vec<StyledLine> {
 fn events(run: &Snapshot) -> Vec<StyledLine> {
     let mut lines = Vec::new();
     let newest_first = run.events.kept.iter().rev();
-    let shown = newest_first.filter(|event| event.kind != EventKind::NewTimeline);
+    let shown = newest_first.filter(|event| event.kind.is_shown());
     for event in shown.take(EVENTS_SHOWN) {
         lines.push(vec![
             (Faint, format!("{:>8}  ", seconds(event.at_seconds))),

@@ -158,6 +158,10 @@ impl Server {
         poll_timeline(connection).await
     }
 
+    pub fn finds_only_former_primary(&self) -> bool {
+        self.route.lock().has_found_former
+    }
+
     /// Names the host on which the primary was last found.
     pub fn present_host(&self) -> String {
         self.route.lock().settings.first_host()

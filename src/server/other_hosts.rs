@@ -4,7 +4,7 @@
 //! the name of one that it is to synchronize, and that error stops the synchronization of every
 //! slot there (`synchronize_one_slot` in slotsync.c).
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
@@ -17,6 +17,9 @@ use crate::model::RunId;
 
 /// A host that is gone must not hold up the others for long.
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
+
+/// An address that leads to the present primary seldom leads back, and each try is a login there.
+const MOVED_ADDRESS_INTERVAL: Duration = Duration::from_secs(300);
 
 /// On a standby, a copy that was synchronized cannot be dropped. It goes when its original has.
 const SLOTS: &str = "
@@ -107,17 +110,19 @@ impl Server {
         let mut dropped = Vec::new();
         let former_primaries = self.route.lock().former.clone();
         for former in former_primaries {
-            if !former.may_have_slots {
+            if !former.may_have_slots || former.retry_at > Some(Instant::now()) {
                 continue;
             }
             let name = former.host.first_host();
             match self.drop_slots_on(&former.host, &mut dropped).await {
-                Ok(true) => {
+                Ok(is_cleaned) => {
                     for known in &mut self.route.lock().former {
-                        known.may_have_slots &= known.host.first_host() != name;
+                        if known.host.first_host() == name {
+                            known.may_have_slots = !is_cleaned;
+                            known.retry_at = Some(Instant::now() + MOVED_ADDRESS_INTERVAL);
+                        }
                     }
                 }
-                Ok(false) => {}
                 Err(error) => tracing::debug!(host = name, %error, "cannot clean a former primary"),
             }
         }

@@ -2,6 +2,7 @@
 //! all the others to leave the old one.
 
 use std::io;
+use std::time::Instant;
 
 use tokio_util::sync::CancellationToken;
 
@@ -17,6 +18,8 @@ pub struct FormerPrimary {
     pub host: Settings,
     /// This is unset once our slots there have been dropped.
     pub may_have_slots: bool,
+    /// Its address has led to the present primary, and is not tried again before this.
+    pub retry_at: Option<Instant>,
 }
 
 pub struct Route {
@@ -25,6 +28,8 @@ pub struct Route {
     /// This is the newest that a session has found. That of a standby is not known.
     pub timeline: Option<u32>,
     pub former: Vec<FormerPrimary>,
+    /// Whether the last session to find a primary found one on an earlier timeline.
+    pub has_found_former: bool,
     /// This is cancelled when `timeline` is left.
     left: CancellationToken,
 }
@@ -35,6 +40,7 @@ impl Route {
             settings,
             timeline: None,
             former: Vec::new(),
+            has_found_former: false,
             left: CancellationToken::new(),
         }
     }
@@ -42,7 +48,8 @@ impl Route {
     /// Takes a new session, which has `reached` a primary on `timeline`. It refuses an old primary.
     pub fn arrive(&mut self, reached: Settings, timeline: u32) -> Result<(), Error> {
         let known = *self.timeline.get_or_insert(timeline);
-        if timeline < known {
+        self.has_found_former = timeline < known;
+        if self.has_found_former {
             // An I/O error counts as transient.
             return Err(io::Error::other(format!(
                 "{} is a former primary: it is on timeline {timeline}, and the run has gone on to \
@@ -59,6 +66,7 @@ impl Route {
                 self.former.push(FormerPrimary {
                     host,
                     may_have_slots: true,
+                    retry_at: None,
                 });
             }
             self.timeline = Some(timeline);
@@ -71,7 +79,8 @@ impl Route {
     /// Returns a token that is cancelled once the primary is known to be beyond `timeline`.
     pub fn when_left(&self, timeline: Option<u32>) -> CancellationToken {
         if timeline == self.timeline {
-            return self.left.clone();
+            // A token of its own keeps each writer from contending with the others for a lock.
+            return self.left.child_token();
         }
         let token = CancellationToken::new();
         if timeline.is_some() && timeline < self.timeline {
@@ -104,7 +113,7 @@ mod tests {
         assert!(first.is_cancelled() && route.when_left(Some(1)).is_cancelled());
         assert!(!of_standby.is_cancelled() && !route.when_left(Some(2)).is_cancelled());
         assert_eq!(route.former[0].host.first_host(), "a:5432");
-        assert!(route.arrive(a, 1).unwrap_err().is_transient());
+        assert!(route.arrive(a, 1).unwrap_err().is_transient() && route.has_found_former);
         assert_eq!(route.settings.first_host(), "b:5432");
     }
 }

@@ -260,12 +260,45 @@ fn a_failover_slot_on_a_primary_that_stays_down_is_named_and_clean_drops_it_late
     former.write_file("data/standby.signal", b"").unwrap();
     former.resume().unwrap();
     let cleaned = Walsoak::start(&format!("clean '{}'", pair.conninfo())).finish();
-    cleaned.exits(0).says("removed slot walsoak_");
+    assert!(
+        !cleaned
+            .exits(0)
+            .says("removed slot walsoak_")
+            .stdout
+            .contains("nothing")
+    );
     assert!(
         former
             .sql("SELECT 1 FROM pg_replication_slots WHERE failover")
             .is_empty()
     );
+}
+
+#[test]
+fn a_failover_counts_although_the_new_primary_was_first_reached_as_a_standby() {
+    let former = Server::start("18", &[]);
+    let next = former.standby(&[]);
+    let proxy = Proxy::to(&former);
+    let mut walsoak = Walsoak::start(&format!("watch {}", proxy.conninfo())).measuring();
+    proxy.point_at(&next);
+    proxy.cut(Which::All);
+    next.wait_for_row("SELECT 1 FROM pg_stat_activity WHERE application_name = 'walsoak' AND backend_start < now() - '500ms'::interval");
+    next.sql("SELECT pg_promote()");
+    wait_for_failovers(&mut walsoak, 1);
+    assert!(walsoak.stop().number("failovers.longest_gap_seconds") >= 0.5);
+}
+
+#[test]
+fn a_run_never_goes_back_to_a_former_primary_and_says_so() {
+    let former = Server::start("18", &[]);
+    let next = former.standby(&[]);
+    next.sql("SELECT pg_promote()");
+    let proxy = Proxy::to(&next);
+    let walsoak =
+        Walsoak::start(&format!("watch {} --max-outage 2s", proxy.conninfo())).measuring();
+    proxy.point_at(&former);
+    proxy.cut(Which::All);
+    walsoak.finish().exits(3).says("is on an earlier timeline");
 }
 
 fn primary_waits_for_no_standby(server: &Server) {

@@ -1,6 +1,7 @@
 //! After a failover, says by their stamps which transactions a subscriber has too many or too few.
 //!
-//! It sees only transactions of which a row is left, so later deletes and truncates hide some.
+//! It sees only transactions of which a row is left, so later deletes and truncates hide some. It
+//! holds at most one range for each row of a load, whose tables `max_table_bytes` bounds.
 
 use std::sync::Arc;
 
@@ -27,8 +28,7 @@ pub async fn compare_transactions(
         for writer in 0..workload.ledger.writers() {
             let undone = &workload.ledger.of_writer(writer).undone;
             phantoms += count_shared(&applied[writer], undone);
-            missing += count_shared(&published[writer], &published[writer])
-                - count_shared(&published[writer], &applied[writer]);
+            missing += count_lacking(&published[writer], &applied[writer]);
         }
         for (kind, transactions, text) in [
             (
@@ -98,4 +98,23 @@ fn count_shared(one: &RangeSet<u64>, other: &RangeSet<u64>) -> u64 {
     one.intersection(other)
         .map(|range| range.end - range.start)
         .sum()
+}
+
+fn count_lacking(wanted: &RangeSet<u64>, found: &RangeSet<u64>) -> u64 {
+    let all: u64 = wanted.iter().map(|range| range.end - range.start).sum();
+    all - count_shared(wanted, found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subscriber_that_ran_ahead_has_phantoms_and_lacks_what_it_then_skipped() {
+        let published = RangeSet::from_iter([0..10, 14..30]);
+        let applied = RangeSet::from_iter([0..13, 20..30]);
+        let undone = RangeSet::from_iter([10..14, 40..41]);
+        assert_eq!(count_shared(&applied, &undone), 3);
+        assert_eq!(count_lacking(&published, &applied), 6);
+    }
 }

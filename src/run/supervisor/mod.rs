@@ -1,6 +1,7 @@
 //! Takes a run through its load, drain and compare phases. Throughout, it merges the threads'
 //! tallies and hands a snapshot to the observer, ten times a second.
 
+mod outages;
 mod rehearsal;
 
 use std::pin::pin;
@@ -17,7 +18,7 @@ use crate::faults::{EndedFault, FaultInjector, TimedCommands};
 use crate::load::LoadCommand;
 use crate::measure::{Aggregator, Snapshot};
 use crate::model::units::Span;
-use crate::model::{ConsumerId, ConsumerKind, FailoverProblem, Note, Phase, Reason, Unfinished};
+use crate::model::{ConsumerId, ConsumerKind, Note, Phase, Reason, Unfinished};
 use crate::plan::Plan;
 use crate::server::{Backoff, end_of_writes};
 
@@ -117,19 +118,6 @@ impl<'a> Supervisor<'a> {
         }
         self.process_due = Instant::now();
         self.tick();
-    }
-
-    async fn wait_for_timed_commands(&mut self, mut timed: TimedCommands) {
-        self.extra_patience = self.plan.limits.max_outage().0;
-        let _: Result<(), GaveUp> = self
-            .wait(
-                "running the command of --at",
-                wait_until(|| timed.poll()),
-                |_| 0,
-            )
-            .await;
-        self.extra_patience = Duration::ZERO;
-        timed.leave();
     }
 
     fn say_what_the_load_left_out(&self) {
@@ -394,18 +382,6 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Gives up after a failover that no writer is left to look into, and that may undo the end.
-    fn check_timeline(&mut self) -> Result<(), GaveUp> {
-        let publisher = &self.actors.context.publisher;
-        if publisher
-            .when_left(self.last_timeline_of_load)
-            .is_cancelled()
-        {
-            return Err(self.give_up(Reason::Failover(FailoverProblem::AfterTheLoad)));
-        }
-        Ok(())
-    }
-
     fn has_waited_too_long(&self, progressed_at: Instant) -> Option<Unfinished> {
         let patience = if self.cancelled_at.is_some() {
             PATIENCE_AFTER_SIGNAL
@@ -438,11 +414,7 @@ impl<'a> Supervisor<'a> {
             self.observer.note(note);
         }
         self.aggregator.merge_tallies(readings);
-        let limit = self.plan.limits.max_outage();
-        let may_give_up = !self.plan.limits.never_gives_up() && !self.aggregator.has_problem();
-        if may_give_up && self.longest_outage(now) > limit.0 {
-            self.give_up(Reason::Outage { limit });
-        }
+        self.check_outage(now);
         let positions = self
             .actors
             .consumers
@@ -460,21 +432,6 @@ impl<'a> Supervisor<'a> {
         {
             self.aggregator.record_process(cpu, resident, now);
         }
-    }
-
-    /// Returns the longest time for which any of our threads has now been without its server.
-    fn longest_outage(&self, now: Instant) -> Duration {
-        let mut since = self
-            .actors
-            .context
-            .observed
-            .lock()
-            .blind_since(now)
-            .unwrap_or(now);
-        for consumer in &self.aggregator.snapshot().consumers {
-            since = since.min(consumer.status.out_of_reach_since.unwrap_or(now));
-        }
-        now - since
     }
 
     fn flush(&self) -> Lsn {
