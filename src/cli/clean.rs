@@ -39,6 +39,7 @@ pub async fn run(args: &CleanArgs) -> Result<Verdict> {
 async fn clean_server(conninfo: &str, is_dry_run: bool) -> Result<Verdict> {
     let endpoint = existing_server(conninfo)?;
     let server = Server::find(&endpoint, RunId::random(), ObjectList::default()).await?;
+    server.look_for_later_primary().await;
     let mut admin = server.admin().await?;
     let Inventory {
         leftovers,
@@ -59,22 +60,26 @@ async fn clean_server(conninfo: &str, is_dry_run: bool) -> Result<Verdict> {
     }
     admin.close();
     let mut has_found_any = !leftovers.is_empty() || !changed.is_empty() || !living.is_empty();
+    let mut nothing = "nothing to remove\n";
     let hosts = endpoint.settings.each_host();
     if hosts.len() > 1 {
         for host in &hosts {
             let name = printable(&host.first_host());
-            match slots_left_on(&server, host, &living).await {
+            match leftovers_on(&server, host, &living).await {
                 Ok(None) => {}
-                Ok(Some((other, slots))) => {
-                    has_found_any |= !slots.is_empty();
-                    verdict = verdict.max(drop_slots(other, &slots, &name, is_dry_run).await?);
+                Ok(Some((other, objects))) => {
+                    has_found_any |= !objects.is_empty();
+                    verdict = verdict.max(remove_from(other, &objects, &name, is_dry_run).await?);
                 }
-                Err(error) => say(&format!("warning: host {name} was not cleaned: {error}")),
+                Err(error) => {
+                    nothing = "nothing to remove on the hosts that answered\n";
+                    say(&format!("warning: host {name} was not cleaned: {error}"));
+                }
             }
         }
     }
     if !has_found_any {
-        print("nothing to remove\n").await?;
+        print(nothing).await?;
     }
     for object in &changed {
         let line = format!("left alone: {object}. {}", Object::CHANGED_ADVICE);
@@ -86,39 +91,34 @@ async fn clean_server(conninfo: &str, is_dry_run: bool) -> Result<Verdict> {
     Ok(verdict)
 }
 
-/// Finds the slots that ended runs have left on a host that is not the primary, as a failover does.
-/// `living` are the runs that are alive on the primary.
-async fn slots_left_on(
+/// Finds what ended runs have left on a host that is not the primary, as a failover does.
+async fn leftovers_on(
     server: &Server,
     host: &Settings,
     living: &[LivingRun],
-) -> Result<Option<(OtherHost, Vec<String>)>> {
+) -> Result<Option<(OtherHost, Vec<Object>)>> {
     let Some(mut other) = OtherHost::reach(server, host).await? else {
         return Ok(None);
     };
-    let mut alive = other.living_runs().await?;
-    alive.extend(living.iter().map(|run| run.id));
-    let slots = other.slots(|run| !alive.contains(&run)).await?.droppable;
-    Ok(Some((other, slots)))
+    let objects = other.leftovers(living).await?;
+    Ok(Some((other, objects)))
 }
 
-async fn drop_slots(
+async fn remove_from(
     mut host: OtherHost,
-    slots: &[String],
+    objects: &[Object],
     name: &str,
     is_dry_run: bool,
 ) -> Result<Verdict> {
     let mut verdict = Verdict::Pass;
-    for slot in slots {
+    for object in objects {
         if is_dry_run {
-            print(&format!("would remove slot {slot} on {name}\n")).await?;
-        } else if let Err(error) = host.drop_slot(slot).await {
-            say(&format!(
-                "error: cannot remove slot {slot} on {name}: {error}"
-            ));
+            print(&format!("would remove {object} on {name}\n")).await?;
+        } else if let Err(error) = host.remove(object).await {
+            say(&format!("error: cannot remove {object} on {name}: {error}"));
             verdict = Verdict::Fail;
         } else {
-            print(&format!("removed slot {slot} on {name}\n")).await?;
+            print(&format!("removed {object} on {name}\n")).await?;
         }
     }
     host.close();

@@ -14,6 +14,7 @@ use crate::model::units::Span;
 use crate::plan::{Fault, FaultKind};
 
 const STANDBY_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const QUIET_WAIT: Duration = Duration::from_secs(5);
 /// A slot whose consumer is stalled for longer than this keeps a failover from being safe.
 const STANDBY_LIMIT: Span = Span::from_secs(600);
 
@@ -84,10 +85,17 @@ impl Outage {
     /// Waits until the standby can take over with every failover slot.
     async fn wait_for_standby(&self, pair: &Arc<Pair>) -> Result<()> {
         let began = Instant::now();
+        let mut has_spoken = false;
         while !self.healing.is_cancelled()
             && let Some(lack) = on_thread(pair, Pair::what_standby_lacks).await?
         {
-            tracing::debug!("the standby {lack}");
+            if !has_spoken && began.elapsed() > QUIET_WAIT {
+                has_spoken = true;
+                self.journal.info(format!(
+                    "the {} waits, because the standby {lack}",
+                    self.fault.kind
+                ));
+            }
             if began.elapsed() > STANDBY_LIMIT.0 {
                 bail!("after {STANDBY_LIMIT} the standby still {lack}");
             }

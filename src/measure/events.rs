@@ -6,6 +6,7 @@ use std::time::Instant;
 use crate::model::{Event, EventKind, FailoverReport, FaultReport};
 
 const MAX_EVENTS: usize = 1000;
+const SAME_MOMENT_SECONDS: f64 = 0.01;
 /// When the list is full, the oldest event after these makes room.
 const FIRST_EVENTS_KEPT: usize = 200;
 /// A consumer has caught up when it is no further behind than before, give or take two polls.
@@ -87,10 +88,15 @@ impl Recovery {
         if let Some(ended) = self.ended
             && ended < now
         {
-            self.drained_rows += progress.rows;
-            report.drain_rows_per_second = Some(self.drained_rows as f64 / (now - ended));
+            // The stretch that ends right after the fault has the rows from during the fault.
+            let mut draining = 0.0;
+            if now - ended > SAME_MOMENT_SECONDS {
+                draining = now - ended;
+                self.drained_rows += progress.rows;
+                report.drain_rows_per_second = Some(self.drained_rows as f64 / draining);
+            }
             if behind.is_some_and(|behind| behind <= self.behind_before + CAUGHT_UP_SECONDS) {
-                report.catch_up_seconds = Some(now - ended);
+                report.catch_up_seconds = Some(draining);
             }
         }
     }

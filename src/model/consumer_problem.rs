@@ -135,17 +135,18 @@ impl fmt::Display for ConsumerProblem {
             Self::SlotLeftBehind { slot, is_ours } => {
                 write!(
                     f,
-                    "slot {slot} is left on the former server, where it keeps retaining WAL: the \
-                     address now leads to another, which does not have it. "
+                    "slot {slot} did not survive the change of server: the new one does not have it. \
+                     Only a failover slot survives, once the standby has a persistent copy, which \
+                     `walsoak check --standby` shows. Until it is dropped there, slot {slot} is \
+                     left on the former server, and retains WAL."
                 )?;
                 if *is_ours {
                     write!(
                         f,
-                        "On the former server, run SELECT pg_drop_replication_slot('{slot}')"
-                    )
-                } else {
-                    f.write_str("Only a failover slot that a standby has synchronized moves to it")
+                        " Unless walsoak has said that it dropped it, run there: SELECT pg_drop_replication_slot('{slot}')"
+                    )?;
                 }
+                Ok(())
             }
 
             Self::SubscriptionDropped { name } => write!(

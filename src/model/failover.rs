@@ -53,6 +53,8 @@ pub enum FailoverProblem {
     },
     AfterTheLoad,
     OnlyFormerPrimary,
+    /// The scenario has a fault that promotes the standby, and none did.
+    NeverHappened,
     /// The subscription has applied a commit that ends at `applied`, beyond `fork`.
     AppliedLostCommit {
         subscription: String,
@@ -69,7 +71,8 @@ impl FailoverProblem {
     pub fn verdict(&self) -> Verdict {
         match self {
             Self::LostSynchronousCommits { .. } | Self::AppliedLostCommit { .. } => Verdict::Fail,
-            Self::AfterTheLoad
+            Self::NeverHappened
+            | Self::AfterTheLoad
             | Self::OnlyFormerPrimary
             | Self::MayHaveAppliedLostCommit { .. } => Verdict::Inconclusive,
         }
@@ -89,9 +92,13 @@ impl fmt::Display for FailoverProblem {
  "the only primary that answers is on an earlier timeline than the run has seen, so it \
                  lacks what was written since: see that the address leads to the right server",
 ),
+Self::NeverHappened => f.write_str(
+ "no failover happened: the load ended before the fault was due, or before the standby \
+                 was ready. Let the run last longer",
+),
 Self::AfterTheLoad => f.write_str(
-                "the publisher failed over after the load had ended, so what that cost was not \
-                 checked: let the run last longer",
+                "a failover came to light only after the load had ended, so what it cost was not \
+                 checked: let the run last longer, and stop the former primary",
             ),
             Self::AppliedLostCommit {
                 subscription,

@@ -20,7 +20,9 @@ use guard::WalGuard;
 use holders::Holders;
 use reader_watch::{Newcomer, ReaderWatch};
 use slot_watch::{SlotPoll, SlotWatch};
-use timeline_watch::{TimelineWatch, keep_cleaning_former_primaries};
+use timeline_watch::{
+    TimelineWatch, keep_cleaning_former_primaries, keep_looking_for_later_primary,
+};
 
 use crate::actor::{ActorContext, Ready, Threads};
 use crate::connect::Connection;
@@ -84,6 +86,7 @@ impl Monitor {
         let work = async move |ready| {
             tokio::select! {
                 () = poller.run(ready) => {}
+                () = keep_looking_for_later_primary(its_context.clone(), its_info.clone()) => {}
                 () = keep_cleaning_former_primaries(its_context, its_info) => {}
             }
         };

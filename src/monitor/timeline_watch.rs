@@ -15,6 +15,8 @@ use crate::{Error, Lsn};
 const HISTORY_LIMIT: Duration = Duration::from_secs(2);
 /// A former primary is tried this often, until our slots there are gone.
 const FORMER_PRIMARY_INTERVAL: Duration = Duration::from_secs(1);
+/// Each look is a login on every other host.
+const OTHER_HOSTS_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct TimelineWatch {
     context: ActorContext,
@@ -137,6 +139,18 @@ impl TimelineWatch {
         let mut client = self.context.publisher.replication(&[]).await.ok()?;
         let history = read_history(client.connection(), timeline).await.ok()?;
         switch_point(&history, before)
+    }
+}
+
+/// Where the user has prepared for a failover, this finds one that leaves the former primary
+/// running. It never ends.
+pub async fn keep_looking_for_later_primary(context: ActorContext, info: Arc<RunInfo>) {
+    if !info.plan.expects_failover() || context.publisher.cluster.is_some() {
+        return std::future::pending().await;
+    }
+    loop {
+        tokio::time::sleep(OTHER_HOSTS_INTERVAL).await;
+        context.publisher.look_for_later_primary().await;
     }
 }
 

@@ -29,8 +29,9 @@ pub async fn clean_up(
     observer: &mut dyn Observer,
 ) -> Cleanup {
     tracing::info!(phase = %Phase::Clean, "a phase begins");
-    let failure = remove_objects(actors, keep_tables, &state.objects, observer).await;
     let publisher = &actors.context.publisher;
+    publisher.look_for_later_primary().await;
+    let failure = remove_objects(actors, keep_tables, &state.objects, observer).await;
     let mut warnings = Vec::new();
     if let Some(name) = &publisher.their_publication
         && failure.is_some()

@@ -86,6 +86,8 @@ fn describe_left_slots(publisher: &Server, plan: &Plan, hosts: &str) -> String {
     format!(
         "the slots {id}_… may be left on the former primary, which can no longer be reached at \
          {hosts}. Unless it is rebuilt, {danger}. On that server, run SELECT \
-         pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name LIKE '{id}%'"
+         pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name LIKE '{id}%'. \
+         If it comes back as a primary, `walsoak clean` also removes the run's tables and prepared \
+         transactions there"
     )
 }

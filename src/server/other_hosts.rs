@@ -1,4 +1,4 @@
-//! Removes what a run has on the hosts that are not the primary.
+//! Looks at the hosts that are not the run's primary, and removes what a run has there.
 //!
 //! A failover slot stays on a primary that is demoted. Once that rejoins as a standby, the slot has
 //! the name of one that it is to synchronize, and that error stops the synchronization of every
@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use tokio::time::timeout;
 
 use super::handle::Server;
-use super::objects::{Object, ObjectList};
+use super::objects::{Inventory, Object, ObjectList};
 use super::poll::poll_timeline;
+use super::run_lock::{LivingRun, living_runs};
 use crate::Error;
 use crate::connect::{Connection, Settings};
 use crate::model::RunId;
@@ -75,10 +76,8 @@ impl OtherHost {
         Ok(slots)
     }
 
-    pub async fn drop_slot(&mut self, name: &str) -> Result<(), Error> {
-        Object::Slot(name.into())
-            .remove(&mut self.admin, &self.settings)
-            .await
+    pub async fn remove(&mut self, object: &Object) -> Result<(), Error> {
+        object.remove(&mut self.admin, &self.settings).await
     }
 
     /// Removes the run's tables from a former primary that was never demoted. A standby loses them
@@ -93,10 +92,15 @@ impl OtherHost {
             .await
     }
 
-    /// Returns the runs that have a session on this host.
-    pub async fn living_runs(&mut self) -> Result<Vec<RunId>, Error> {
-        let runs = super::run_lock::living_runs(&mut self.admin).await?;
-        Ok(runs.into_iter().map(|run| run.id).collect())
+    /// Lists what ended runs have left there. `living` are the runs that are alive on the primary.
+    pub async fn leftovers(&mut self, living: &[LivingRun]) -> Result<Vec<Object>, Error> {
+        if !self.admin.is_on_standby() && living.is_empty() {
+            return Ok(Inventory::take(&mut self.admin).await?.leftovers);
+        }
+        let here = living_runs(&mut self.admin).await?;
+        let has_ended = |run: RunId| here.iter().chain(living).all(|alive| alive.id != run);
+        let slots = self.slots(has_ended).await?.droppable;
+        Ok(slots.into_iter().map(Object::Slot).collect())
     }
 
     pub fn close(self) {
@@ -105,6 +109,29 @@ impl OtherHost {
 }
 
 impl Server {
+    /// Asks the other hosts whether one has been promoted, and if so has every session go there. While
+    /// the former primary still answers, no session would find that out by itself.
+    pub async fn look_for_later_primary(&self) {
+        let hosts = self.route.lock().settings.each_host();
+        for host in &hosts[1..] {
+            let look = async {
+                let mut admin = self.admin_on(host).await?;
+                if let Some(timeline) = self.timeline_of(&mut admin).await? {
+                    let mut route = self.route.lock();
+                    if route.timeline.is_some_and(|known| timeline > known) {
+                        let reached = route.settings.pinned_to(&admin);
+                        route.arrive(reached, timeline)?;
+                    }
+                }
+                admin.close();
+                Ok::<(), Error>(())
+            };
+            if let Ok(Err(error)) = timeout(CONNECT_LIMIT, look).await {
+                tracing::debug!(host = host.first_host(), %error, "cannot look at a host");
+            }
+        }
+    }
+
     /// Drops the run's slots on each former primary that can be reached, and describes each drop.
     pub async fn drop_slots_on_former_primaries(&self) -> Vec<String> {
         let mut dropped = Vec::new();
@@ -139,7 +166,7 @@ impl Server {
             return Ok(false);
         };
         for slot in other.slots(|run| run == self.run_id).await?.droppable {
-            other.drop_slot(&slot).await?;
+            other.remove(&Object::Slot(slot.clone())).await?;
             dropped.push(format!(
                 "dropped slot {slot} on the former primary {}",
                 host.first_host()

@@ -301,6 +301,35 @@ fn a_run_never_goes_back_to_a_former_primary_and_says_so() {
     walsoak.finish().exits(3).says("is on an earlier timeline");
 }
 
+#[test]
+fn a_promotion_beside_a_running_primary_is_followed_and_both_are_cleaned() {
+    let pair = start_pair(&[("synchronized_standby_slots", "")]);
+    let (conninfo, former) = (pair.conninfo(), primary(&pair));
+    let mut following = Walsoak::start(&format!("run '{conninfo}' --failover-slot")).measuring();
+    let mut unprepared = Walsoak::start(&format!("load '{conninfo}'"));
+    commit(&mut unprepared, 1.0);
+    wait_for_standby(&pair);
+    standby(&pair).wait_for_row("SELECT 1 FROM pg_publication HAVING count(*) = 2");
+    pair.promote().unwrap();
+    following.wait_for_metric("walsoak_lost_commits_total", &[], |lost| lost > 0.0);
+    following.stop().says("to timeline 2");
+    unprepared
+        .stop()
+        .exits(3)
+        .says("came to light only after the load");
+    Walsoak::start(&format!("clean '{conninfo}'"))
+        .finish()
+        .exits(0);
+    assert_nothing_left(&former);
+    assert_nothing_left(&primary(&pair));
+}
+
+#[test]
+fn a_drill_without_a_failover_is_no_pass() {
+    let ended = Walsoak::start("run --local --workload failover --duration 500ms").finish();
+    ended.exits(3).says("no failover happened");
+}
+
 fn primary_waits_for_no_standby(server: &Server) {
     server.sql("ALTER SYSTEM SET synchronized_standby_slots = ''");
     server.sql("SELECT pg_reload_conf()");

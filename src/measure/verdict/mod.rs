@@ -41,6 +41,9 @@ pub fn reasons(run: &Snapshot, problems: Vec<Reason>) -> Vec<Reason> {
             commits,
         }));
     }
+    if run.is_complete && run.failovers.is_none() && run.plan().needs_standby() {
+        reasons.push(Reason::Failover(FailoverProblem::NeverHappened));
+    }
     // The subject comes first.
     let (subjects, readers): (Vec<_>, Vec<_>) = run
         .consumers

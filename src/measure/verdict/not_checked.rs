@@ -66,6 +66,9 @@ pub fn not_checked(run: &Snapshot) -> Vec<String> {
             entries.push("nothing was judged: no limit was given, and no row was verified".into());
         }
     }
+    if plan.failover_slot && !plan.needs_standby() && run.failovers.is_none() {
+        entries.push("a failover: none was seen".into());
+    }
     if let Some(pipeline) = run.consumer(ConsumerKind::Pipeline) {
         entries.extend(of_pipeline(run, pipeline));
     }

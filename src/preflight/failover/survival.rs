@@ -81,6 +81,13 @@ fn on_standby(primary: &Node, standby: &Node, judged: &[&Slot]) -> Vec<Check> {
 fn conclusion(judged: &[&Slot], standbys: &[Result<Node, String>]) -> Check {
     let names = some_of(judged.iter().map(|slot| &slot.name));
     let addresses = some_of(standbys.iter().flatten().map(|standby| &standby.address));
+    let lacks_worker = |standby: &Node| standby.has_sync_worker == Some(false);
+    if !judged.is_empty() && standbys.iter().flatten().any(lacks_worker) {
+        let text = format!(
+            "slot {names} has a copy on {addresses}, which falls behind for as long as no slot sync worker runs: check again in 10 s"
+        );
+        return Check::warning(FAILOVER, text);
+    }
     let text = if judged.is_empty() {
         "there is no logical slot to judge".into()
     } else if standbys.is_empty() {
@@ -108,6 +115,9 @@ mod tests {
     fn a_slot_is_said_to_survive_only_if_every_standby_was_seen_to_have_it() {
         let all_well = checks(&primary(), None, &[Ok(standby())]);
         assert!(all_well.iter().all(|it| it.status == CheckStatus::Ok));
+        let mut frozen = standby();
+        frozen.has_sync_worker = Some(false);
+        assert!(!says_it_survives(&checks(&primary(), None, &[Ok(frozen)])));
         assert!(says_it_survives(&all_well));
         assert!(!says_it_survives(&checks(&primary(), None, &[])));
 

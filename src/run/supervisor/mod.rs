@@ -229,6 +229,9 @@ impl<'a> Supervisor<'a> {
         }
         self.wait_for_writers().await?;
         self.last_timeline_of_load = self.actors.last_timeline_of_load();
+        let look = self.actors.context.publisher.look_for_later_primary();
+        self.wait("looking at the other hosts", look, |_| 0).await?;
+        self.check_timeline()?;
         let consumers = &self.actors.consumers;
         if !consumers
             .iter()
