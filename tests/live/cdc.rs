@@ -155,14 +155,21 @@ fn one_row_that_is_dropped_altered_repeated_or_swapped_gives_that_finding() {
     }
 }
 
-/// The command is killed after a second, and the run goes on until it has recovered.
+/// The command is killed once it has printed rows, and the run goes on until it has recovered.
 fn with_a_restart(source: &Source, command: &str, flags: &str) -> Ended {
-    let load = "[[load]]\nname = 'three'\nrate = 100\ntransaction = { rows = 3 }\n\
-                [[fault]]\nkind = 'consumer-restart'\nat = '1s'\nfor = '300ms'";
-    let duration = if source.is_debezium { "20s" } else { "2s" };
+    // Debezium stores the offset of its first batch at once, and would repeat nothing of that.
+    let (at, duration) = if source.is_debezium {
+        ("5s", "24s")
+    } else {
+        ("1s", "2s")
+    };
+    let load = format!(
+        "[[load]]\nname = 'three'\nrate = 100\ntransaction = {{ rows = 3 }}\n\
+         [[fault]]\nkind = 'consumer-restart'\nat = '{at}'\nfor = '300ms'"
+    );
     let flags = format!(
         "{} --duration {duration} {flags}",
-        scenario(&source.server, load)
+        scenario(&source.server, &load)
     );
     source.start(command, &flags).finish()
 }
