@@ -30,8 +30,9 @@ use std::process::ExitCode;
 
 use server::Server;
 
-const PARTS: [(&str, fn()); 11] = [
+const PARTS: [(&str, fn()); 12] = [
     ("replay", readers::replay),
+    ("tail", readers::tail),
     ("backlog", readers::backlog),
     ("tls", readers::tls),
     ("unix", readers::unix),

@@ -35,6 +35,18 @@ impl Backlog {
         cost
     }
 
+    fn tail(&self, route: Route) -> Cost {
+        let tail = format!(
+            "tail --publication {PUBLICATION} --copy-slot {SLOT} --until-lsn {}",
+            self.end
+        );
+        let environment = route.environment(&self.server);
+        let (ended, cost) =
+            cost(|| Walsoak::start_with(&tail, |command| _ = command.envs(environment)).finish());
+        assert_eq!(ended.exits(0).stdout.lines().count() as u64, self.messages);
+        cost
+    }
+
     fn pg_recvlogical(&self, route: Route) -> Cost {
         let file = tempfile::NamedTempFile::new().unwrap();
         let ((), cost) = self.with_copy(|slot| {
@@ -134,6 +146,28 @@ pub fn replay() {
             target,
         );
     }
+}
+
+/// Both write to a file.
+pub fn tail() {
+    let backlog = large_transactions();
+    let replay = Replay::new(&backlog.server, backlog.frames());
+    let route = Route::Via(replay.port);
+    let score = |cost| {
+        backlog.score(Cost {
+            seconds: replay.seconds(),
+            ..cost
+        })
+    };
+    let medians = contest(
+        "Replay to a file",
+        MEASURES,
+        &[
+            ("walsoak tail", &|| score(backlog.tail(route))),
+            ("pg_recvlogical", &|| score(backlog.pg_recvlogical(route))),
+        ],
+    );
+    at_least("times its rate", medians[0][0] / medians[1][0], 5.0);
 }
 
 pub fn backlog() {

@@ -169,7 +169,7 @@ impl Pump {
         let mut writing = tokio::task::spawn_blocking(move || {
             sink.write_all(&lines)?;
             sink.flush()?;
-            io::Result::Ok(sink)
+            io::Result::Ok((sink, lines))
         });
         let began = Instant::now();
         let mut connection_error = None;
@@ -186,7 +186,12 @@ impl Pump {
             }
         };
         match written {
-            Ok(sink) => self.sink = Some(sink),
+            Ok((sink, lines)) => {
+                self.sink = Some(sink);
+                if let Some(printer) = &mut self.processor.printer {
+                    printer.reuse(lines);
+                }
+            }
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                 self.processor.is_done = true;
                 return Ok(OutputState::Closed);

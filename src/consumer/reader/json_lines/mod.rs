@@ -1,23 +1,30 @@
 //! Prints messages as JSON Lines, for `tail`. docs/watch-and-tail.md describes the format.
 
+mod table;
+mod text;
+
 use std::collections::HashMap;
-use std::fmt::{self, Display};
-use std::io;
+use std::fmt::Display;
+use std::io::Write;
 
 use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
-use serde_json::ser::Formatter;
+
+use table::TableNames;
+use text::{TextJson, json_key, write_json};
 
 use crate::Lsn;
 use crate::pgoutput::{
-    Commit, Logical, Message, Oid, OldRow, Prepare, Relation, StreamAbort, Truncate, Tuple, Value,
-    Xid,
+    Commit, Logical, Message, Oid, Prepare, Relation, StreamAbort, Truncate, Xid,
 };
+
+/// A buffer that one large value has grown past this size is not used again.
+const KEPT_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct JsonLines {
     lines: Vec<u8>,
-    relations: HashMap<Oid, RelationNames>,
+    relations: HashMap<Oid, TableNames>,
     /// The top-level transaction whose changes are arriving.
     xid: Xid,
 }
@@ -31,13 +38,43 @@ impl JsonLines {
         Some(std::mem::take(&mut self.lines))
     }
 
+    /// Takes lines back once they are written, so that their memory is used again.
+    pub fn reuse(&mut self, mut lines: Vec<u8>) {
+        if self.lines.is_empty() && lines.capacity() <= KEPT_BYTES {
+            lines.clear();
+            self.lines = lines;
+        }
+    }
+
     pub fn print(&mut self, lsn: Lsn, message: &Message<'_>) {
+        let (change_xid, oid, old, new) = match message {
+            Message::Insert(insert) => (insert.xid, insert.relation, None, Some(insert.new)),
+            Message::Update(update) => (update.xid, update.relation, update.old, Some(update.new)),
+            Message::Delete(delete) => (delete.xid, delete.relation, Some(delete.old), None),
+            _ => return self.print_other(lsn, message),
+        };
+        let out = &mut self.lines;
+        out.extend_from_slice(br#"{"type":""#);
+        out.extend_from_slice(type_name(message).as_bytes());
+        let _ = write!(out, r#"","lsn":"{lsn}","xid":"#);
+        out.extend_from_slice(itoa::Buffer::new().format(self.xid).as_bytes());
+        if let Some(sub_xid) = subtransaction(self.xid, change_xid) {
+            let _ = write!(out, r#","sub_xid":{sub_xid}"#);
+        }
+        // The tracker has already refused a change to a table that was never described.
+        if let Some(table) = self.relations.get(&oid) {
+            table.write_change(out, old, new);
+        }
+        out.extend_from_slice(b"}\n");
+    }
+
+    fn print_other(&mut self, lsn: Lsn, message: &Message<'_>) {
         match message {
             Message::Begin(begin) => self.xid = begin.xid,
             Message::BeginPrepare(begin) => self.xid = begin.xid,
             Message::StreamStart(start) => self.xid = start.xid,
             Message::Relation(relation) => {
-                let names = RelationNames::of(relation);
+                let names = TableNames::of(relation);
                 self.relations.insert(relation.oid, names);
             }
             _ => {}
@@ -48,84 +85,17 @@ impl JsonLines {
             relations: &self.relations,
             xid: self.xid,
         };
-        let mut serializer =
-            serde_json::Serializer::with_formatter(&mut self.lines, TerminalSafeFormatter);
-        json.serialize(&mut serializer)
-            .expect("writing to memory cannot fail");
+        write_json(&mut self.lines, &json);
         self.lines.push(b'\n');
     }
 }
 
-/// The names in a Relation message. Later changes refer to them only by the relation's OID.
-struct RelationNames {
-    schema: Vec<u8>,
-    table: Vec<u8>,
-    columns: Vec<ColumnName>,
-}
-
-struct ColumnName {
-    name: String,
-    is_key: bool,
-}
-
-impl RelationNames {
-    fn of(relation: &Relation<'_>) -> RelationNames {
-        let mut columns = Vec::new();
-        for column in relation.columns.clone() {
-            columns.push(ColumnName {
-                name: json_key(column.name),
-                is_key: column.is_key,
-            });
-        }
-        RelationNames {
-            schema: relation.schema.into(),
-            table: relation.name.into(),
-            columns,
-        }
+/// A streamed change carries an xid of its own, which may be that of a subtransaction.
+fn subtransaction(top_level: Xid, change_xid: Option<Xid>) -> Option<Xid> {
+    if change_xid == Some(top_level) {
+        return None;
     }
-
-    fn row_json<'a>(&'a self, tuple: Tuple<'a>) -> TupleJson<'a> {
-        TupleJson {
-            columns: &self.columns,
-            tuple,
-            is_key: false,
-        }
-    }
-
-    fn key_json<'a>(&'a self, tuple: Tuple<'a>) -> TupleJson<'a> {
-        TupleJson {
-            columns: &self.columns,
-            tuple,
-            is_key: true,
-        }
-    }
-}
-
-/// A JSON key must be a string, so bytes that are not UTF-8 are spelled `\xNN`.
-fn json_key(name: &[u8]) -> String {
-    let mut key = String::new();
-    for chunk in name.utf8_chunks() {
-        key += chunk.valid();
-        key += &chunk.invalid().escape_ascii().to_string();
-    }
-    key
-}
-
-/// This formatter also escapes the control characters that JSON allows and a terminal would obey.
-struct TerminalSafeFormatter;
-
-impl Formatter for TerminalSafeFormatter {
-    fn write_string_fragment<W: ?Sized + io::Write>(
-        &mut self,
-        out: &mut W,
-        mut text: &str,
-    ) -> io::Result<()> {
-        while let Some((at, control)) = text.char_indices().find(|(_, c)| c.is_control()) {
-            write!(out, "{}\\u{:04x}", &text[..at], u32::from(control))?;
-            text = &text[at + control.len_utf8()..];
-        }
-        out.write_all(text.as_bytes())
-    }
+    change_xid
 }
 
 /// Serializes a value as the string that it displays as.
@@ -134,64 +104,6 @@ struct AsString<T>(T);
 impl<T: Display> Serialize for AsString<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&self.0)
-    }
-}
-
-struct Hex<'a>(&'a [u8]);
-
-impl Display for Hex<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for byte in self.0 {
-            write!(f, "{byte:02x}")?;
-        }
-        Ok(())
-    }
-}
-
-/// Serializes text from the server as a string, or as hex digits if it is not UTF-8.
-struct TextJson<'a>(&'a [u8]);
-
-impl Serialize for TextJson<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match str::from_utf8(self.0) {
-            Ok(text) => serializer.serialize_str(text),
-            Err(_) => serializer.collect_map([("bytes", Hex(self.0).to_string())]),
-        }
-    }
-}
-
-struct ValueJson<'a>(Value<'a>);
-
-impl Serialize for ValueJson<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0 {
-            Value::Null => serializer.serialize_none(),
-            Value::Unchanged => serializer.collect_map([("unchanged", true)]),
-            Value::Binary(bytes) => serializer.collect_map([("binary", Hex(bytes).to_string())]),
-            Value::Text(bytes) => TextJson(bytes).serialize(serializer),
-        }
-    }
-}
-
-struct TupleJson<'a> {
-    columns: &'a [ColumnName],
-    tuple: Tuple<'a>,
-    /// Whether the tuple is a key, in which the server sends the other columns as null.
-    is_key: bool,
-}
-
-impl Serialize for TupleJson<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        for (column, value) in self.columns.iter().zip(self.tuple) {
-            // A key that is published through a partition's root can have values in other columns
-            // too, so only a null is left out.
-            let is_placeholder = self.is_key && !column.is_key && value == Value::Null;
-            if !is_placeholder {
-                map.serialize_entry(&column.name, &ValueJson(value))?;
-            }
-        }
-        map.end()
     }
 }
 
@@ -212,7 +124,7 @@ struct ColumnJson {
 struct MessageJson<'a> {
     lsn: Lsn,
     message: &'a Message<'a>,
-    relations: &'a HashMap<Oid, RelationNames>,
+    relations: &'a HashMap<Oid, TableNames>,
     xid: Xid,
 }
 
@@ -229,18 +141,8 @@ impl Serialize for MessageJson<'_> {
 impl MessageJson<'_> {
     fn write_fields<M: SerializeMap>(&self, map: &mut M) -> Result<(), M::Error> {
         match self.message {
-            Message::Insert(insert) => {
-                self.write_xids(map, insert.xid)?;
-                self.write_change(map, insert.relation, None, Some(insert.new))
-            }
-            Message::Update(update) => {
-                self.write_xids(map, update.xid)?;
-                self.write_change(map, update.relation, update.old, Some(update.new))
-            }
-            Message::Delete(delete) => {
-                self.write_xids(map, delete.xid)?;
-                self.write_change(map, delete.relation, Some(delete.old), None)
-            }
+            // `JsonLines::print` writes these.
+            Message::Insert(_) | Message::Update(_) | Message::Delete(_) => Ok(()),
             Message::Truncate(truncate) => self.write_truncate(map, truncate),
             Message::Relation(relation) => write_relation(map, relation),
             Message::Type(data_type) => {
@@ -282,45 +184,6 @@ impl MessageJson<'_> {
         }
     }
 
-    /// A streamed change carries an xid of its own, which may be that of a subtransaction.
-    fn write_xids<M: SerializeMap>(
-        &self,
-        map: &mut M,
-        change_xid: Option<Xid>,
-    ) -> Result<(), M::Error> {
-        map.serialize_entry("xid", &self.xid)?;
-        if let Some(change_xid) = change_xid
-            && change_xid != self.xid
-        {
-            map.serialize_entry("sub_xid", &change_xid)?;
-        }
-        Ok(())
-    }
-
-    fn write_change<M: SerializeMap>(
-        &self,
-        map: &mut M,
-        oid: Oid,
-        old: Option<OldRow<'_>>,
-        new: Option<Tuple<'_>>,
-    ) -> Result<(), M::Error> {
-        // The tracker has already refused a change to a table that was never described.
-        let Some(relation) = self.relations.get(&oid) else {
-            return Ok(());
-        };
-        map.serialize_entry("schema", &TextJson(&relation.schema))?;
-        map.serialize_entry("table", &TextJson(&relation.table))?;
-        match old {
-            Some(OldRow::Key(key)) => map.serialize_entry("key", &relation.key_json(key))?,
-            Some(OldRow::Full(row)) => map.serialize_entry("old", &relation.row_json(row))?,
-            None => {}
-        }
-        if let Some(row) = new {
-            map.serialize_entry("new", &relation.row_json(row))?;
-        }
-        Ok(())
-    }
-
     fn write_truncate<M: SerializeMap>(
         &self,
         map: &mut M,
@@ -335,7 +198,10 @@ impl MessageJson<'_> {
                 });
             }
         }
-        self.write_xids(map, truncate.xid)?;
+        map.serialize_entry("xid", &self.xid)?;
+        if let Some(sub_xid) = subtransaction(self.xid, truncate.xid) {
+            map.serialize_entry("sub_xid", &sub_xid)?;
+        }
         map.serialize_entry("tables", &tables)?;
         map.serialize_entry("cascade", &truncate.cascade)?;
         map.serialize_entry("restart_identity", &truncate.restart_identity)
