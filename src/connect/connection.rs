@@ -11,10 +11,12 @@ use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
 use postgres_protocol::message::frontend;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Empty, Join, Sink};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::client::TlsStream;
 
 use super::frames::{HEADER_BYTES, split_frame, tag};
-use super::host::{Host, ServerAddress};
+use super::host::Host;
 use crate::{Error, ServerMessage};
 
 /// A read is offered this much room, unless [`Connection::read_in_bulk`] asks for more.
@@ -26,8 +28,27 @@ const KEPT_BUFFER_BYTES: usize = 4 << 20;
 const MAX_PARAMETERS: usize = 256;
 
 /// A TCP, Unix or TLS stream.
-pub(crate) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
+pub(crate) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {
+    fn tcp(&self) -> Option<&TcpStream> {
+        None
+    }
+}
+
+impl Socket for TcpStream {
+    fn tcp(&self) -> Option<&TcpStream> {
+        Some(self)
+    }
+}
+
+impl Socket for TlsStream<TcpStream> {
+    fn tcp(&self) -> Option<&TcpStream> {
+        Some(self.get_ref().0)
+    }
+}
+
+impl Socket for UnixStream {}
+impl Socket for Empty {}
+impl<R: AsyncRead + Unpin + Send> Socket for Join<R, Sink> {}
 
 pub(crate) struct Connection {
     socket: Box<dyn Socket>,
@@ -81,11 +102,9 @@ impl Connection {
         self.backend_pid
     }
 
-    pub fn is_unix_socket(&self) -> bool {
-        let Some(host) = &self.connected_host else {
-            return false;
-        };
-        matches!(host.pinned, Some(ServerAddress::Unix { .. }))
+    /// Returns the TCP socket beneath it, unless it is on a Unix socket.
+    pub fn tcp(&self) -> Option<&TcpStream> {
+        self.socket.tcp()
     }
 
     /// Makes every later read larger, which suits a replication stream.

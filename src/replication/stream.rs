@@ -254,8 +254,20 @@ impl EventStream {
         self.connection.buffered().len()
     }
 
-    pub(crate) fn is_unix_socket(&self) -> bool {
-        self.connection.is_unix_socket()
+    pub(crate) fn is_tcp(&self) -> bool {
+        self.connection.tcp().is_some()
+    }
+
+    /// Sets the size of the receive buffer of a TCP socket, and returns the size that it had. If the
+    /// system refuses, reading is only slower.
+    pub(crate) fn resize_receive_buffer(&self, bytes: usize) -> usize {
+        let Some(tcp) = self.connection.tcp() else {
+            return 0;
+        };
+        let socket = socket2::SockRef::from(tcp);
+        let former = socket.recv_buffer_size().unwrap_or(0);
+        let _ = socket.set_recv_buffer_size(bytes);
+        former
     }
 
     /// Drops the socket. Whatever is tried afterwards finds the connection closed.

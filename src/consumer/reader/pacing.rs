@@ -1,49 +1,113 @@
 //! Decides when `--read auto` pauses. [`Positions`](crate::measure::Positions) says how long it may.
 //!
-//! The walsender makes one send for each message. Over TCP each becomes a packet of its own, at
-//! about the cost of decoding the row, until the congestion window is used up. From then on the
-//! kernel joins them. So a pause helps only while that window is small.
+//! The walsender makes one send for each message. Over TCP each becomes a packet of its own, which
+//! costs more than decoding the row did. The kernel joins messages only while they queue on the
+//! sender's side. So a reader that is far behind makes its receive buffer small, and reads no
+//! message until that has waited for some milliseconds. A buffer that small would slow a distant
+//! link or large messages down, and neither gets it.
 
 use std::time::Duration;
 
 /// A larger read shows that the server had more waiting.
 const SMALL_READ_BYTES: usize = 8 << 10;
+/// Without a queue, a pause saves mostly our own CPU, and a longer one saves no more.
+const LONGEST_TCP_PAUSE: Duration = Duration::from_millis(1);
 /// A Unix socket joins nothing, and stops its sender after about 280 messages.
-const LONGEST_UNIX_PAUSE: Duration = Duration::from_micros(400);
-/// Acknowledging a long pause's packets all at once teaches the sender to widen its window, a
-/// little each time, until nothing is joined. BBR forgets that within ten round trips without a
-/// pause.
-const LONG_PAUSE: Duration = Duration::from_millis(1);
-const READS_AFTER_LONG_PAUSE: u32 = 30;
+const LONGEST_UNIX_PAUSE: Duration = Duration::from_micros(150);
+
+/// Linux doubles these sizes. A smaller buffer would not hold one packet of the loopback device,
+/// whose sender then stalls for 200 ms.
+const SMALL_BUFFER_BYTES: usize = 64 << 10;
+const LARGE_BUFFER_BYTES: usize = 512 << 10;
+/// Messages of [`USUAL_MESSAGE_BYTES`] wait this long, and larger ones less. That overfills the small
+/// buffer, but not the sender's own, which would stop the walsender.
+const LONGEST_WAIT: Duration = Duration::from_millis(12);
+const USUAL_MESSAGE_BYTES: usize = 128;
+const LARGEST_MESSAGE_BYTES: usize = 1024;
+const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(1);
+/// The mean size of a message is taken over at least this many.
+const MESSAGES_FOR_MEAN: usize = 256;
+/// A queue is begun once a pause may be this long, and given up when it may be only a third of that.
+const PAUSE_FOR_QUEUE: Duration = Duration::from_millis(3);
+
+/// What the last read brought, and how things stand.
+#[derive(Clone, Copy, Default)]
+pub struct LastRead {
+    pub bytes: usize,
+    pub messages: usize,
+    /// How long ago the server sent the newest of those.
+    pub age: Option<Duration>,
+    pub round_trip: Duration,
+    pub allowed_pause: Duration,
+}
 
 pub struct ReadPacing {
-    longest: Duration,
-    reads_until_pause: u32,
+    is_tcp: bool,
+    is_buffer_small: bool,
+    /// The sender may still use the room that a larger buffer had promised it. A long pause before
+    /// it has would lose packets.
+    promised_bytes: usize,
+    bytes: usize,
+    messages: usize,
+    mean_message_bytes: usize,
 }
 
 impl ReadPacing {
-    pub fn new(is_unix_socket: bool) -> Self {
+    pub fn new(is_tcp: bool) -> Self {
         ReadPacing {
-            longest: if is_unix_socket {
-                LONGEST_UNIX_PAUSE
-            } else {
-                Duration::MAX
-            },
-            reads_until_pause: 0,
+            is_tcp,
+            is_buffer_small: false,
+            promised_bytes: 0,
+            bytes: 0,
+            messages: 0,
+            mean_message_bytes: usize::MAX,
         }
     }
 
-    /// Returns the pause after a read of `bytes` that left nothing to read.
-    pub fn pause(&mut self, bytes: usize, allowed: impl FnOnce() -> Duration) -> Duration {
-        self.reads_until_pause = self.reads_until_pause.saturating_sub(1);
-        if self.reads_until_pause > 0 || !(1..SMALL_READ_BYTES).contains(&bytes) {
+    /// Returns the pause before the next read. `resize` sets the size of the receive buffer, and
+    /// returns the size that it had.
+    pub fn pause(&mut self, read: LastRead, resize: impl FnOnce(usize) -> usize) -> Duration {
+        self.count(read);
+        let is_trickle = (1..SMALL_READ_BYTES).contains(&read.bytes);
+        let may_queue = self.is_tcp
+            && read.round_trip <= LONGEST_ROUND_TRIP
+            && self.mean_message_bytes <= LARGEST_MESSAGE_BYTES;
+        if !self.is_buffer_small && may_queue && is_trickle && read.allowed_pause >= PAUSE_FOR_QUEUE
+        {
+            self.is_buffer_small = true;
+            self.promised_bytes = resize(SMALL_BUFFER_BYTES);
+        } else if self.is_buffer_small && (!may_queue || read.allowed_pause < PAUSE_FOR_QUEUE / 3) {
+            self.is_buffer_small = false;
+            resize(LARGE_BUFFER_BYTES);
+        }
+
+        if self.is_buffer_small && self.promised_bytes == 0 {
+            let share = USUAL_MESSAGE_BYTES as f64
+                / self.mean_message_bytes.max(USUAL_MESSAGE_BYTES) as f64;
+            let wait = LONGEST_WAIT.mul_f64(share).min(read.allowed_pause);
+            return wait.saturating_sub(read.age.unwrap_or(wait));
+        }
+        if !is_trickle {
             return Duration::ZERO;
         }
-        let pause = allowed().min(self.longest);
-        if pause >= LONG_PAUSE {
-            self.reads_until_pause = READS_AFTER_LONG_PAUSE;
+        let longest = if self.is_tcp {
+            LONGEST_TCP_PAUSE
+        } else {
+            LONGEST_UNIX_PAUSE
+        };
+        read.allowed_pause.min(longest)
+    }
+
+    fn count(&mut self, read: LastRead) {
+        self.promised_bytes = self.promised_bytes.saturating_sub(read.bytes);
+        self.bytes += read.bytes;
+        self.messages += read.messages;
+        if self.messages >= MESSAGES_FOR_MEAN
+            || self.bytes >= MESSAGES_FOR_MEAN * LARGEST_MESSAGE_BYTES
+        {
+            self.mean_message_bytes = self.bytes / self.messages.max(1);
+            (self.bytes, self.messages) = (0, 0);
         }
-        pause
     }
 }
 
@@ -51,20 +115,124 @@ impl ReadPacing {
 mod tests {
     use super::*;
 
-    const ALLOWED: Duration = Duration::from_millis(20);
+    const MILLISECOND: Duration = Duration::from_millis(1);
+    /// A reader that is far behind gets one small message at a time from a server nearby.
+    const TRICKLE: LastRead = LastRead {
+        bytes: 128,
+        messages: 1,
+        age: Some(MILLISECOND),
+        round_trip: Duration::from_micros(100),
+        allowed_pause: Duration::from_millis(25),
+    };
 
-    fn pauses(is_unix_socket: bool, bytes: usize) -> Vec<Duration> {
-        let mut pacing = ReadPacing::new(is_unix_socket);
-        (0..90)
-            .map(|_| pacing.pause(bytes, || ALLOWED))
-            .filter(|pause| !pause.is_zero())
-            .collect()
+    /// Returns the last pause of a thousand such reads, and each size that the buffer was given.
+    fn after_many(pacing: &mut ReadPacing, read: LastRead) -> (Duration, Vec<usize>) {
+        let (mut pause, mut sizes) = (Duration::ZERO, Vec::new());
+        for _ in 0..1000 {
+            pause = pacing.pause(read, |bytes| {
+                sizes.push(bytes);
+                128 << 10
+            });
+        }
+        (pause, sizes)
     }
 
     #[test]
-    fn pauses_only_for_a_trickle_and_by_the_kind_of_socket() {
-        assert_eq!(pauses(false, 120), [ALLOWED; 3]);
-        assert_eq!(pauses(true, 120), [LONGEST_UNIX_PAUSE; 90]);
-        assert_eq!([pauses(false, 0), pauses(false, 65_536)], [[], []]);
+    fn a_backlog_is_queued_once_the_former_window_is_used_up_and_for_as_long_as_it_lasts() {
+        let mut pacing = ReadPacing::new(true);
+        assert_eq!(
+            after_many(&mut pacing, TRICKLE),
+            (LONGEST_TCP_PAUSE, vec![SMALL_BUFFER_BYTES])
+        );
+        assert_eq!(
+            after_many(&mut pacing, TRICKLE),
+            (LONGEST_WAIT - MILLISECOND, vec![])
+        );
+        for (read, expected) in [
+            (
+                LastRead {
+                    bytes: 512,
+                    ..TRICKLE
+                },
+                LONGEST_WAIT / 4 - MILLISECOND,
+            ),
+            (
+                LastRead {
+                    allowed_pause: 2 * MILLISECOND,
+                    ..TRICKLE
+                },
+                MILLISECOND,
+            ),
+            (
+                LastRead {
+                    age: Some(LONGEST_WAIT),
+                    ..TRICKLE
+                },
+                Duration::ZERO,
+            ),
+            (
+                LastRead {
+                    age: None,
+                    ..TRICKLE
+                },
+                Duration::ZERO,
+            ),
+        ] {
+            assert_eq!(after_many(&mut pacing, read), (expected, vec![]));
+        }
+        let caught_up = LastRead {
+            allowed_pause: Duration::ZERO,
+            ..TRICKLE
+        };
+        assert_eq!(
+            after_many(&mut pacing, caught_up),
+            (Duration::ZERO, vec![LARGE_BUFFER_BYTES])
+        );
+    }
+
+    #[test]
+    fn a_distant_server_large_messages_a_flood_and_a_unix_socket_keep_their_buffer() {
+        for (is_tcp, read, expected) in [
+            (
+                true,
+                LastRead {
+                    round_trip: 2 * MILLISECOND,
+                    ..TRICKLE
+                },
+                LONGEST_TCP_PAUSE,
+            ),
+            (
+                true,
+                LastRead {
+                    bytes: 4000,
+                    ..TRICKLE
+                },
+                LONGEST_TCP_PAUSE,
+            ),
+            (
+                true,
+                LastRead {
+                    bytes: 128_000,
+                    messages: 1000,
+                    ..TRICKLE
+                },
+                Duration::ZERO,
+            ),
+            (
+                true,
+                LastRead {
+                    bytes: 0,
+                    messages: 0,
+                    ..TRICKLE
+                },
+                Duration::ZERO,
+            ),
+            (false, TRICKLE, LONGEST_UNIX_PAUSE),
+        ] {
+            assert_eq!(
+                after_many(&mut ReadPacing::new(is_tcp), read),
+                (expected, vec![])
+            );
+        }
     }
 }

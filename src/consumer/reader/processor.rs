@@ -16,7 +16,7 @@ use crate::replication::stream::Batch;
 use crate::replication::wire::{Data, Incoming};
 use crate::tracker::{Outcome, Tracker};
 use crate::verify::{CommitIdentity, Verifier};
-use crate::{Error, Lsn, ServerMessage};
+use crate::{Error, Lsn, ServerMessage, Timestamp};
 
 const STRAY_ABORT: &str = "the server aborted a stream that it never began, as PostgreSQL 18 can. \
                            walsoak passes over that, but it can stop or crash a real subscriber";
@@ -24,6 +24,9 @@ const STRAY_ABORT: &str = "the server aborted a stream that it never began, as P
 #[derive(Debug, Default)]
 pub struct BatchResult {
     pub rows: u64,
+    pub messages: usize,
+    /// When the server sent the last of those.
+    pub sent_at: Option<Timestamp>,
     /// Whether it stopped for want of bytes, rather than at its limit.
     pub needs_more_bytes: bool,
 }
@@ -125,6 +128,8 @@ impl Processor {
                     break;
                 }
                 Some(Incoming::Data(data)) => {
+                    result.messages += 1;
+                    result.sent_at = Some(data.send_time);
                     result.rows += self.process_data(data, arrival, tally)?
                 }
                 Some(Incoming::Keepalive(keepalive)) => {

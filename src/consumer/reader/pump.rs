@@ -13,12 +13,11 @@ use tokio_util::sync::CancellationToken;
 use super::error::ReadError;
 use super::injected::{RowAllowance, SharedReaderFaults};
 use super::json_lines::JsonLines;
-use super::pacing::ReadPacing;
+use super::pacing::{LastRead, ReadPacing};
 use super::processor::{BatchResult, Processor};
 use super::recording::Arrival;
 use super::silence::{Silence, SilenceLimits, is_held};
 use super::{MessageSink, ReaderState};
-use crate::Lsn;
 use crate::actor::ActorContext;
 use crate::measure::{
     ClockPoll, CommitClock, POLL_INTERVAL, PositionId, PositionSource, decodable,
@@ -27,7 +26,9 @@ use crate::model::units::Span;
 use crate::plan::ReadMode;
 use crate::replication::EventStream;
 use crate::server::failed_over;
+use crate::{Lsn, Timestamp};
 
+const POLLED: &str = "the monitor polls before any consumer starts";
 /// A reader that a fault holds back looks this often whether it may go on.
 const HELD_BACK_STEP: Duration = Duration::from_millis(2);
 /// A reader that wakes later than this after its deadline was not waiting for the server.
@@ -85,7 +86,7 @@ impl Pump {
         stream.read_in_batches(POLL_INTERVAL);
         let mut heard_at = Instant::now();
         let mut allowance = RowAllowance::new(heard_at);
-        let mut pacing = ReadPacing::new(stream.is_unix_socket());
+        let mut pacing = ReadPacing::new(stream.is_tcp());
         let mut bytes_read = 0;
         loop {
             let now = Instant::now();
@@ -114,11 +115,12 @@ impl Pump {
                 continue;
             }
             let buffered_before = stream.buffered_bytes();
-            if !read_if_ready(stream)? {
-                let mut pause = Duration::ZERO;
-                if self.read_mode == ReadMode::Auto && faults.rows_per_second.is_none() {
-                    pause = pacing.pause(bytes_read, || self.longest_pause(now));
-                }
+            let mut pause = Duration::ZERO;
+            if self.read_mode == ReadMode::Auto && faults.rows_per_second.is_none() {
+                let read = self.describe_read(bytes_read, &batch);
+                pause = pacing.pause(read, |bytes| stream.resize_receive_buffer(bytes));
+            }
+            if !pause.is_zero() || !read_if_ready(stream)? {
                 self.wait_for_more(stream, pause).await?;
             }
             bytes_read = stream.buffered_bytes() - buffered_before;
@@ -252,12 +254,20 @@ impl Pump {
         Ok(())
     }
 
-    fn longest_pause(&self, now: Instant) -> Duration {
-        self.context
-            .observed
-            .lock()
-            .positions
-            .pause(self.position(), now)
+    fn describe_read(&self, bytes: usize, batch: &BatchResult) -> LastRead {
+        let now = Instant::now();
+        let observed = self.context.observed.lock();
+        let clock = observed.clock.expect(POLLED);
+        let age = |sent_at: Timestamp| {
+            Duration::from_micros(clock.at(now).0.saturating_sub(sent_at.0).max(0) as u64)
+        };
+        LastRead {
+            bytes,
+            messages: batch.messages,
+            age: batch.sent_at.map(age),
+            round_trip: 2 * clock.uncertainty(now),
+            allowed_pause: observed.positions.pause(self.position(), now),
+        }
     }
 
     /// Takes the `pause`, and then waits until bytes arrive or a status update is due.
@@ -287,7 +297,6 @@ fn follow_clock<'a>(
     context: &ActorContext,
     now: Instant,
 ) -> &'a CommitClock {
-    const POLLED: &str = "the monitor polls before any consumer starts";
     let poll = {
         let observed = context.observed.lock();
         ClockPoll {
