@@ -37,7 +37,8 @@ lint:
 	shellcheck .ci/run scripts/* tests/debezium/run
 	! checkstyle -c /google_checks.xml tests/debezium/*.java 2>&1 | grep -v "^Starting audit\|^Audit done"
 
-# PARTS picks some of it. The peers are linted here, because only this target builds them.
+# PARTS picks some of it, and CONGESTION, which needs root, a TCP congestion control such as cubic.
+# The peers are linted here, because only this target builds them.
 bench:
 	@scripts/install-postgres 18
 	@scripts/install-tool openssl openssl
@@ -46,7 +47,8 @@ bench:
 	@scripts/install-wal2json
 	@scripts/install-debezium
 	cd benches/peers && cargo build --locked --release && cargo clippy --locked --release -- --deny warnings
-	cargo bench --locked --bench speed -- $(PARTS)
+	cargo bench --locked --bench speed --no-run
+	$(if $(CONGESTION),scripts/with-congestion-control $(CONGESTION)) cargo bench --locked --bench speed -- $(PARTS)
 
 drill:
 	@scripts/install-postgres 17 18

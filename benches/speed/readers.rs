@@ -111,8 +111,8 @@ impl Backlog {
         ]
     }
 
-    fn against_pg_recvlogical(&self, title: &str, route: Route) {
-        contest(
+    fn against_pg_recvlogical(&self, title: &str, route: Route, target: f64) {
+        let medians = contest(
             title,
             MEASURES,
             &[
@@ -120,6 +120,7 @@ impl Backlog {
                 ("pg_recvlogical", &|| self.score(self.pg_recvlogical(route))),
             ],
         );
+        at_least("times its rate", medians[0][0] / medians[1][0], target);
     }
 }
 
@@ -171,7 +172,7 @@ pub fn tail() {
 }
 
 pub fn backlog() {
-    let backlog = large_transactions();
+    let backlog = Backlog::new(1000, 1000);
     let others: [Contender<'_, 2>; 2] = [
         ("walsoak --read eager", &|| {
             backlog.score(backlog.walsoak(Route::Tcp, "eager"))
@@ -186,12 +187,12 @@ pub fn backlog() {
         |cost| backlog.score(cost),
         &others,
     );
-    at_least("times the fastest peer's rate", ours[0] / fastest[0], 1.5);
-    at_most("times its CPU", ours[1] / fastest[1], 0.1);
+    at_least("times the fastest peer's rate", ours[0] / fastest[0], 2.0);
+    at_most("times its CPU", ours[1] / fastest[1], 0.05);
 }
 
 pub fn tls() {
-    let backlog = Backlog::new(500, 1000);
+    let backlog = Backlog::new(1000, 1000);
     let server = &backlog.server;
     let request = "req -x509 -nodes -newkey rsa:2048 -subj /CN=localhost -keyout - -out -";
     let both = server
@@ -209,9 +210,9 @@ pub fn tls() {
         ])
         .unwrap();
     server.stop().and_then(|()| server.resume()).unwrap();
-    backlog.against_pg_recvlogical("Backlog over TLS", Route::Tls);
+    backlog.against_pg_recvlogical("Backlog over TLS", Route::Tls, 1.7);
 }
 
 pub fn unix() {
-    Backlog::new(500, 1000).against_pg_recvlogical("Backlog over a Unix socket", Route::Unix);
+    Backlog::new(1000, 1000).against_pg_recvlogical("Backlog over a Unix socket", Route::Unix, 1.0);
 }

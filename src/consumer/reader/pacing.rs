@@ -14,6 +14,8 @@ const SMALL_READ_BYTES: usize = 8 << 10;
 const LONGEST_TCP_PAUSE: Duration = Duration::from_millis(1);
 /// A Unix socket joins nothing, and stops its sender after about 280 messages.
 const LONGEST_UNIX_PAUSE: Duration = Duration::from_micros(150);
+/// That many small messages are at least this much, so a smaller read has stopped no sender.
+const SMALL_UNIX_READ_BYTES: usize = 24 << 10;
 
 /// Linux doubles these sizes. A smaller buffer would not hold one packet of the loopback device,
 /// whose sender then stalls for 200 ms.
@@ -87,15 +89,13 @@ impl ReadPacing {
             let wait = LONGEST_WAIT.mul_f64(share).min(read.allowed_pause);
             return wait.saturating_sub(read.age.unwrap_or(wait));
         }
-        if !is_trickle {
-            return Duration::ZERO;
+        if self.is_tcp && is_trickle {
+            return read.allowed_pause.min(LONGEST_TCP_PAUSE);
         }
-        let longest = if self.is_tcp {
-            LONGEST_TCP_PAUSE
-        } else {
-            LONGEST_UNIX_PAUSE
-        };
-        read.allowed_pause.min(longest)
+        if !self.is_tcp && (1..SMALL_UNIX_READ_BYTES).contains(&read.bytes) {
+            return read.allowed_pause.min(LONGEST_UNIX_PAUSE);
+        }
+        Duration::ZERO
     }
 
     fn count(&mut self, read: LastRead) {

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 
 use table::TableNames;
-use text::{TextJson, json_key, write_json};
+use text::{TextJson, json_key, write_json, write_lsn};
 
 use crate::Lsn;
 use crate::pgoutput::{
@@ -56,7 +56,9 @@ impl JsonLines {
         let out = &mut self.lines;
         out.extend_from_slice(br#"{"type":""#);
         out.extend_from_slice(type_name(message).as_bytes());
-        let _ = write!(out, r#"","lsn":"{lsn}","xid":"#);
+        out.extend_from_slice(br#"","lsn":""#);
+        write_lsn(out, lsn);
+        out.extend_from_slice(br#"","xid":"#);
         out.extend_from_slice(itoa::Buffer::new().format(self.xid).as_bytes());
         if let Some(sub_xid) = subtransaction(self.xid, change_xid) {
             let _ = write!(out, r#","sub_xid":{sub_xid}"#);

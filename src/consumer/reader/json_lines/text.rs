@@ -3,9 +3,12 @@
 use std::fmt::{self, Display};
 use std::io;
 
+use memchr::memchr2_iter;
 use serde::Serialize;
 use serde::ser::Serializer;
 use serde_json::ser::Formatter;
+
+use crate::Lsn;
 
 pub fn write_json(out: &mut Vec<u8>, value: &impl Serialize) {
     let mut serializer = serde_json::Serializer::with_formatter(out, TerminalSafeFormatter);
@@ -27,17 +30,32 @@ pub fn write_text(out: &mut Vec<u8>, text: &[u8]) {
         return write_json(out, &TextJson(text));
     }
     out.push(b'"');
+    let mut start = 0;
     if needs_escapes {
-        for &byte in text {
-            if byte == b'"' || byte == b'\\' {
-                out.push(b'\\');
-            }
-            out.push(byte);
+        for at in memchr2_iter(b'"', b'\\', text) {
+            out.extend_from_slice(&text[start..at]);
+            out.push(b'\\');
+            start = at;
         }
-    } else {
-        out.extend_from_slice(text);
     }
+    out.extend_from_slice(&text[start..]);
     out.push(b'"');
+}
+
+/// Writes an LSN as it displays, without the cost of a formatter.
+#[inline]
+pub fn write_lsn(out: &mut Vec<u8>, lsn: Lsn) {
+    write_hex(out, (lsn.0 >> 32) as u32);
+    out.push(b'/');
+    write_hex(out, lsn.0 as u32);
+}
+
+#[inline]
+fn write_hex(out: &mut Vec<u8>, number: u32) {
+    let digits = number.checked_ilog(16).unwrap_or(0) + 1;
+    for place in (0..digits).rev() {
+        out.push(b"0123456789ABCDEF"[(number >> (4 * place)) as usize % 16]);
+    }
 }
 
 /// A JSON key must be a string, so bytes that are not UTF-8 are spelled `\xNN`.
@@ -93,6 +111,15 @@ impl Serialize for TextJson<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_lsn_is_written_as_it_displays() {
+        for lsn in [0, 15, 16, 0x1_0000_0000, 0xAB_0123_4567, u64::MAX].map(Lsn) {
+            let mut out = Vec::new();
+            write_lsn(&mut out, lsn);
+            assert_eq!(out, lsn.to_string().as_bytes());
+        }
+    }
 
     #[test]
     fn the_quick_way_writes_what_the_serializer_does_for_every_byte() {
