@@ -39,7 +39,7 @@ pub async fn run(args: &CleanArgs) -> Result<Verdict> {
 async fn clean_server(conninfo: &str, is_dry_run: bool) -> Result<Verdict> {
     let endpoint = existing_server(conninfo)?;
     let server = Server::find(&endpoint, RunId::random(), ObjectList::default()).await?;
-    server.look_for_later_primary().await;
+
     let mut admin = server.admin().await?;
     let Inventory {
         leftovers,
@@ -91,13 +91,13 @@ async fn clean_server(conninfo: &str, is_dry_run: bool) -> Result<Verdict> {
     Ok(verdict)
 }
 
-/// Finds what ended runs have left on a host that is not the primary, as a failover does.
+/// Finds what ended runs have left on another host than the one that was cleaned first.
 async fn leftovers_on(
     server: &Server,
     host: &Settings,
     living: &[LivingRun],
 ) -> Result<Option<(OtherHost, Vec<Object>)>> {
-    let Some(mut other) = OtherHost::reach(server, host).await? else {
+    let Some(mut other) = OtherHost::unless_present(server, host).await? else {
         return Ok(None);
     };
     let objects = other.leftovers(living).await?;

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use postgres_protocol::escape::escape_literal;
@@ -158,8 +159,9 @@ impl Server {
         poll_timeline(connection).await
     }
 
-    pub fn finds_only_former_primary(&self) -> bool {
-        self.route.lock().has_found_former
+    /// Returns for how long only a former primary has answered, if that is still so.
+    pub fn only_former_primary_for(&self, now: Instant) -> Option<Duration> {
+        self.route.lock().only_former_for(now)
     }
 
     /// Names the host on which the primary was last found.
@@ -264,7 +266,7 @@ impl Server {
         };
         let mut route = self.route.lock();
         let reached = route.settings.pinned_to(connection);
-        route.arrive(reached, timeline)
+        route.arrive(reached, timeline, Instant::now())
     }
 
     async fn check_cluster(&self, connection: &mut Connection) -> Result<(), Error> {

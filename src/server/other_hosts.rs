@@ -6,6 +6,7 @@
 
 use std::time::{Duration, Instant};
 
+use futures::future::join_all;
 use tokio::time::timeout;
 
 use super::handle::Server;
@@ -28,7 +29,7 @@ const SLOTS: &str = "
     FROM pg_replication_slots slot
     WHERE slot_name LIKE 'walsoak%' AND database = current_database() ORDER BY 1";
 
-/// A session on a server of the publisher's cluster that is not its present primary.
+/// A session on another server of the publisher's cluster than the one that our sessions go to.
 pub struct OtherHost {
     settings: Settings,
     admin: Connection,
@@ -44,19 +45,36 @@ pub struct HostSlots {
 impl OtherHost {
     /// Returns `None` if `host` leads to the present primary.
     pub async fn reach(publisher: &Server, host: &Settings) -> Result<Option<OtherHost>, Error> {
-        let connected = timeout(CONNECT_LIMIT, publisher.admin_on(host)).await;
-        let mut admin = connected.map_err(std::io::Error::from)??;
-        if !admin.is_on_standby() {
-            let timeline = poll_timeline(&mut admin).await?;
+        let mut other = OtherHost::connect(publisher, host).await?;
+        if !other.admin.is_on_standby() {
+            let timeline = poll_timeline(&mut other.admin).await?;
             if timeline.is_none() || timeline >= publisher.timeline() {
-                admin.close();
+                other.close();
                 return Ok(None);
             }
         }
-        Ok(Some(OtherHost {
+        Ok(Some(other))
+    }
+
+    /// Returns `None` if `host` has the address that our sessions go to, whatever the roles are.
+    pub async fn unless_present(
+        publisher: &Server,
+        host: &Settings,
+    ) -> Result<Option<OtherHost>, Error> {
+        let other = OtherHost::connect(publisher, host).await?;
+        if host.pinned_to(&other.admin).first_host() == publisher.present_host() {
+            other.close();
+            return Ok(None);
+        }
+        Ok(Some(other))
+    }
+
+    async fn connect(publisher: &Server, host: &Settings) -> Result<OtherHost, Error> {
+        let connected = timeout(CONNECT_LIMIT, publisher.admin_on(host)).await;
+        Ok(OtherHost {
             settings: host.clone(),
-            admin,
-        }))
+            admin: connected.map_err(std::io::Error::from)??,
+        })
     }
 
     /// Lists the slots of the runs that `is_wanted` picks.
@@ -92,7 +110,8 @@ impl OtherHost {
             .await
     }
 
-    /// Lists what ended runs have left there. `living` are the runs that are alive on the primary.
+    /// Lists what ended runs have left there. `living` are the runs that are alive elsewhere, whose
+    /// tables may be this host's too.
     pub async fn leftovers(&mut self, living: &[LivingRun]) -> Result<Vec<Object>, Error> {
         if !self.admin.is_on_standby() && living.is_empty() {
             return Ok(Inventory::take(&mut self.admin).await?.leftovers);
@@ -113,23 +132,26 @@ impl Server {
     /// the former primary still answers, no session would find that out by itself.
     pub async fn look_for_later_primary(&self) {
         let hosts = self.route.lock().settings.each_host();
-        for host in &hosts[1..] {
-            let look = async {
-                let mut admin = self.admin_on(host).await?;
-                if let Some(timeline) = self.timeline_of(&mut admin).await? {
-                    let mut route = self.route.lock();
-                    if route.timeline.is_some_and(|known| timeline > known) {
-                        let reached = route.settings.pinned_to(&admin);
-                        route.arrive(reached, timeline)?;
-                    }
-                }
-                admin.close();
-                Ok::<(), Error>(())
-            };
-            if let Ok(Err(error)) = timeout(CONNECT_LIMIT, look).await {
-                tracing::debug!(host = host.first_host(), %error, "cannot look at a host");
+        join_all(hosts[1..].iter().map(|host| self.look_at(host))).await;
+    }
+
+    async fn look_at(&self, host: &Settings) {
+        if let Ok(Err(error)) = timeout(CONNECT_LIMIT, self.follow_if_promoted(host)).await {
+            tracing::debug!(host = host.first_host(), %error, "cannot look at a host");
+        }
+    }
+
+    async fn follow_if_promoted(&self, host: &Settings) -> Result<(), Error> {
+        let mut admin = self.admin_on(host).await?;
+        if let Some(timeline) = self.timeline_of(&mut admin).await? {
+            let mut route = self.route.lock();
+            if route.timeline.is_some_and(|known| timeline > known) {
+                let reached = route.settings.pinned_to(&admin);
+                route.arrive(reached, timeline, Instant::now())?;
             }
         }
+        admin.close();
+        Ok(())
     }
 
     /// Drops the run's slots on each former primary that can be reached, and describes each drop.

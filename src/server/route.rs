@@ -2,7 +2,7 @@
 //! all the others to leave the old one.
 
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
@@ -11,6 +11,8 @@ use crate::connect::Settings;
 
 /// This many former primaries are remembered.
 const MAX_FORMER: usize = 64;
+/// A server that is up is found again well within this time.
+const SIGHTING_LASTS: Duration = Duration::from_secs(20);
 
 /// A host that was the primary earlier in the run.
 #[derive(Clone)]
@@ -28,8 +30,8 @@ pub struct Route {
     /// This is the newest that a session has found. That of a standby is not known.
     pub timeline: Option<u32>,
     pub former: Vec<FormerPrimary>,
-    /// Whether the last session to find a primary found one on an earlier timeline.
-    pub has_found_former: bool,
+    /// The first and the last time that a session found a former primary, since one found the present.
+    former_sightings: Option<(Instant, Instant)>,
     /// This is cancelled when `timeline` is left.
     left: CancellationToken,
 }
@@ -40,16 +42,17 @@ impl Route {
             settings,
             timeline: None,
             former: Vec::new(),
-            has_found_former: false,
+            former_sightings: None,
             left: CancellationToken::new(),
         }
     }
 
     /// Takes a new session, which has `reached` a primary on `timeline`. It refuses an old primary.
-    pub fn arrive(&mut self, reached: Settings, timeline: u32) -> Result<(), Error> {
+    pub fn arrive(&mut self, reached: Settings, timeline: u32, now: Instant) -> Result<(), Error> {
         let known = *self.timeline.get_or_insert(timeline);
-        self.has_found_former = timeline < known;
-        if self.has_found_former {
+        if timeline < known {
+            let lasting = self.only_former_for(now).and(self.former_sightings);
+            self.former_sightings = Some((lasting.map_or(now, |(first, _)| first), now));
             // An I/O error counts as transient.
             return Err(io::Error::other(format!(
                 "{} is a former primary: it is on timeline {timeline}, and the run has gone on to \
@@ -73,7 +76,17 @@ impl Route {
             std::mem::take(&mut self.left).cancel();
         }
         self.settings = reached;
+        self.former_sightings = None;
         Ok(())
+    }
+
+    /// Returns for how long only a former primary has answered, if that is still so.
+    pub fn only_former_for(&self, now: Instant) -> Option<Duration> {
+        let (first, last) = self.former_sightings?;
+        if now - last > SIGHTING_LASTS {
+            return None;
+        }
+        Some(last - first)
     }
 
     /// Returns a token that is cancelled once the primary is known to be beyond `timeline`.
@@ -104,16 +117,30 @@ mod tests {
         let [a, b] =
             ["host=a user=u", "host=b user=u"].map(|conninfo| Settings::exactly(conninfo).unwrap());
         let mut route = Route::new(a.clone());
-        route.arrive(a.clone(), 1).unwrap();
+        let now = Instant::now();
+        route.arrive(a.clone(), 1, now).unwrap();
         let (first, of_standby) = (route.when_left(Some(1)), route.when_left(None));
-        route.arrive(a.clone(), 1).unwrap();
+        route.arrive(a.clone(), 1, now).unwrap();
         assert!(!first.is_cancelled() && route.former.is_empty());
 
-        route.arrive(b, 2).unwrap();
+        route.arrive(b, 2, now).unwrap();
         assert!(first.is_cancelled() && route.when_left(Some(1)).is_cancelled());
         assert!(!of_standby.is_cancelled() && !route.when_left(Some(2)).is_cancelled());
         assert_eq!(route.former[0].host.first_host(), "a:5432");
-        assert!(route.arrive(a, 1).unwrap_err().is_transient() && route.has_found_former);
+        let after = |seconds| now + Duration::from_secs(seconds);
+        for (second, expected) in [(0, 0), (5, 5), (100, 0)] {
+            assert!(
+                route
+                    .arrive(a.clone(), 1, after(second))
+                    .unwrap_err()
+                    .is_transient()
+            );
+            assert_eq!(
+                route.only_former_for(after(second)).unwrap().as_secs(),
+                expected
+            );
+        }
+        assert_eq!(route.only_former_for(after(200)), None);
         assert_eq!(route.settings.first_host(), "b:5432");
     }
 }

@@ -313,11 +313,19 @@ fn a_promotion_beside_a_running_primary_is_followed_and_both_are_cleaned() {
     pair.promote().unwrap();
     following.wait_for_metric("walsoak_lost_commits_total", &[], |lost| lost > 0.0);
     following.stop().says("to timeline 2");
+    // The other run is alive on the former primary, so its tables stay on both.
+    Walsoak::start(&format!("clean '{conninfo}'"))
+        .finish()
+        .exits(0);
+    assert_eq!(
+        primary(&pair).value("SELECT count(*) FROM pg_publication"),
+        "1"
+    );
     unprepared
         .stop()
         .exits(3)
         .says("came to light only after the load");
-    Walsoak::start(&format!("clean '{conninfo}'"))
+    Walsoak::start(&format!("clean '{conninfo} target_session_attrs=any'"))
         .finish()
         .exits(0);
     assert_nothing_left(&former);

@@ -134,8 +134,14 @@ fn a_commit_counts_as_visible_only_once_it_is() {
 fn a_row_deleted_or_changed_on_the_subscriber_fails_the_run() {
     let (publisher, subscriber, flag) = pair("18", "18");
     for (tamper, fault) in [
-        ("DELETE FROM {} WHERE id = 0", "rows, and the publisher"),
-        ("UPDATE {} SET c1 = '' WHERE id = 0", "other values"),
+        (
+            "DELETE FROM {} WHERE id = (SELECT min(id) FROM {})",
+            "rows, and the publisher",
+        ),
+        (
+            "UPDATE {} SET c1 = '' WHERE id = (SELECT min(id) FROM {})",
+            "other values",
+        ),
     ] {
         let walsoak = start("run", &publisher, &flag).measuring();
         subscriber.wait_for_row(&format!(

@@ -134,8 +134,8 @@ pub fn standby_slots(primary: &Node) -> Check {
         return Check::ok(STANDBY_SLOTS, text);
     }
     let text = format!(
-        "it names {}, so a failover slot gets no changes: connect a standby through a physical \
-         slot of that name, or take it out of the setting",
+        "synchronized_standby_slots names {}, so a failover slot gets no changes: connect a \
+         standby through a physical slot of that name, or take it out of the setting",
         faults.join(", and ")
     );
     Check::failure(STANDBY_SLOTS, text)

@@ -15,15 +15,14 @@ impl Supervisor<'_> {
         if self.aggregator.has_problem() {
             return;
         }
-        let (limit, never_gives_up) = (
-            self.plan.limits.max_outage(),
-            self.plan.limits.never_gives_up(),
-        );
-        let outage = self.longest_outage(now);
-        let is_too_long = !never_gives_up && outage > limit.0;
-        if self.actors.context.publisher.finds_only_former_primary()
-            && (is_too_long || (never_gives_up && outage > FORMER_PRIMARY_LIMIT))
-        {
+        let limits = &self.plan.limits;
+        let limit = limits.max_outage();
+        let only_former = self.actors.context.publisher.only_former_primary_for(now);
+        let mut is_too_long = self.longest_outage(now) > limit.0;
+        if limits.never_gives_up() {
+            is_too_long = only_former > Some(FORMER_PRIMARY_LIMIT);
+        }
+        if is_too_long && only_former.is_some() {
             self.give_up(Reason::Failover(FailoverProblem::OnlyFormerPrimary));
         } else if is_too_long {
             self.give_up(Reason::Outage { limit });
