@@ -4,23 +4,33 @@ use statrs::statistics::{Data, OrderStatistics};
 
 pub type Contender<'a, const N: usize> = (&'a str, &'a dyn Fn() -> [f64; N]);
 
-/// For each contender, the median of each measure. The table has the range beside it.
+/// Returns the median of each measure, for each contender.
 pub fn contest<const N: usize>(
     title: &str,
     measures: [&str; N],
     contenders: &[Contender<'_, N>],
 ) -> Vec<[f64; N]> {
-    let runs: usize = std::env::var("WALSOAK_BENCH_RUNS")
+    let all = runs_of(title, measures, contenders);
+    all.iter().map(|runs| quantiles(runs, 0.5)).collect()
+}
+
+/// Returns every run of each contender, and prints a table of their medians and ranges.
+pub fn runs_of<const N: usize>(
+    title: &str,
+    measures: [&str; N],
+    contenders: &[Contender<'_, N>],
+) -> Vec<Vec<[f64; N]>> {
+    let count: usize = std::env::var("WALSOAK_BENCH_RUNS")
         .map_or(5, |runs| runs.parse().expect("a number of runs"));
-    let mut samples = vec![Vec::new(); contenders.len()];
-    for run in 1..=runs {
-        for ((name, measure), samples) in contenders.iter().zip(&mut samples) {
-            let sample = measure();
+    let mut all = vec![Vec::new(); contenders.len()];
+    for number in 1..=count {
+        for ((name, measure), runs) in contenders.iter().zip(&mut all) {
+            let run = measure();
             eprintln!(
-                "{title}, run {run} of {runs}, {name}: {}",
-                sample.map(show).join(", ")
+                "{title}, run {number} of {count}, {name}: {}",
+                run.map(show).join(", ")
             );
-            samples.push(sample);
+            runs.push(run);
         }
     }
     println!(
@@ -28,20 +38,26 @@ pub fn contest<const N: usize>(
         measures.join(" | "),
         "|---".repeat(N)
     );
-    let medians = contenders.iter().zip(samples).map(|((name, _), samples)| {
-        let ranges: [[f64; 3]; N] = std::array::from_fn(|measure| {
-            let mut data = Data::new(Vec::from_iter(samples.iter().map(|sample| sample[measure])));
-            [0.5, 0.0, 1.0].map(|quantile| data.quantile(quantile))
-        });
-        let cells = ranges
-            .map(|range| range.map(show))
-            .map(|[median, low, high]| format!("{median} ({low}–{high})"));
-        println!("| {name} | {} |", cells.join(" | "));
-        ranges.map(|[median, ..]| median)
-    });
-    let medians = medians.collect();
+    for ((name, _), runs) in contenders.iter().zip(&all) {
+        let [medians, lows, highs] = [0.5, 0.0, 1.0].map(|rank| quantiles(runs, rank).map(show));
+        print!("| {name} |");
+        for measure in 0..N {
+            print!(
+                " {} ({}–{}) |",
+                medians[measure], lows[measure], highs[measure]
+            );
+        }
+        println!();
+    }
     println!();
-    medians
+    all
+}
+
+/// Returns a quantile of each measure over `runs`.
+pub fn quantiles<const N: usize>(runs: &[[f64; N]], rank: f64) -> [f64; N] {
+    std::array::from_fn(|measure| {
+        Data::new(Vec::from_iter(runs.iter().map(|run| run[measure]))).quantile(rank)
+    })
 }
 
 pub fn at_least(what: &str, value: f64, target: f64) {

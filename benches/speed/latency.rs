@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::contest::{at_most, contest};
-use crate::generator::Pgbench;
-use crate::program::{cost, figure_after};
+
+use crate::program::cost;
 use crate::proxy::Proxy;
 use crate::walsoak::{Ended, Walsoak, run};
 
@@ -39,18 +39,6 @@ pub fn floor() {
         "what auto adds to the median lag, ms",
         lag - eager_lag,
         (0.05 * eager_lag).max(0.2),
-    );
-    let pgbench = Pgbench::new(&server, 1, 1);
-    let theirs = || {
-        [figure_after(
-            &pgbench.run("-c 8 -j 8 -R 2000 -t 1000", 8000),
-            "schedule lag: avg ",
-        )]
-    };
-    contest(
-        "2000 a second",
-        ["mean schedule lag, ms"],
-        &[("pgbench", &theirs)],
     );
 }
 

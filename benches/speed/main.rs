@@ -19,24 +19,29 @@ mod backlog;
 mod contest;
 mod generator;
 mod latency;
+mod link;
 mod pipeline;
 mod program;
 mod readers;
 mod replay;
 mod scaling;
 mod synchronous;
+mod verifying;
 
 use std::process::ExitCode;
 
 use server::Server;
 
-const PARTS: [(&str, fn()); 12] = [
+const PARTS: [(&str, fn()); 15] = [
     ("replay", readers::replay),
     ("tail", readers::tail),
     ("backlog", readers::backlog),
     ("tls", readers::tls),
     ("unix", readers::unix),
+    ("distant", readers::distant),
+    ("verifying", verifying::run),
     ("generator", generator::run),
+    ("paced", generator::paced),
     ("latency", latency::floor),
     ("delay", latency::delay),
     ("synchronous", synchronous::run),

@@ -7,6 +7,7 @@ use std::time::Instant;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
+use crate::link::SERVER_ADDRESS;
 use crate::server::Server;
 
 /// The way to a server.
@@ -15,6 +16,8 @@ pub enum Route {
     Tcp,
     Tls,
     Unix,
+    /// Over a [`DistantLink`](crate::link::DistantLink).
+    Distant,
     /// Through a proxy on this port.
     Via(u16),
 }
@@ -23,10 +26,10 @@ impl Route {
     /// The `PG*` variables that take this way.
     pub fn environment(self, server: &Server) -> [(&'static str, String); 7] {
         let config: postgres::Config = server.conninfo().parse().unwrap();
-        let host = if let Route::Unix = self {
-            server.dir().display().to_string()
-        } else {
-            "127.0.0.1".into()
+        let host = match self {
+            Route::Unix => server.dir().display().to_string(),
+            Route::Distant => SERVER_ADDRESS.into(),
+            _ => "127.0.0.1".into(),
         };
         let port = if let Route::Via(port) = self {
             port

@@ -3,12 +3,14 @@
 use std::path::Path;
 
 use crate::backlog::{Backlog, PUBLICATION, SLOT};
-use crate::contest::{Contender, at_least, at_most, contest};
+use crate::contest::{Contender, at_least, at_most, contest, quantiles, runs_of};
+use crate::link::{self, DistantLink};
 use crate::program::{Cost, Route, cost};
 use crate::replay::Replay;
 use crate::walsoak::Walsoak;
 
-const MEASURES: [&str; 2] = ["thousand rows a second", "its CPU, s"];
+/// A walsender that takes a whole core cannot be read any faster.
+const MEASURES: [&str; 3] = ["thousand rows a second", "its CPU, s", "the server's cores"];
 const CRATES: [&str; 2] = ["pg_walstream", "pgwire-replication"];
 
 fn large_transactions() -> Backlog {
@@ -83,32 +85,47 @@ impl Backlog {
         cost
     }
 
-    fn score(&self, cost: Cost) -> [f64; 2] {
-        [self.rows as f64 / cost.seconds / 1000.0, cost.cpu_seconds]
+    fn score(&self, read: impl FnOnce() -> Cost) -> [f64; 3] {
+        let before = self.server.cpu_seconds().unwrap_or_default();
+        let cost = read();
+        let server_seconds = self.server.cpu_seconds().unwrap_or_default() - before;
+        [
+            self.rows as f64 / cost.seconds / 1000.0,
+            cost.cpu_seconds,
+            server_seconds / cost.seconds,
+        ]
     }
 
-    /// walsoak, its three peers and then `others`. Gives walsoak's score, and the fastest peer's.
+    /// The time is the replay's own, which leaves out the start and the end of the program.
+    fn score_on(&self, replay: &Replay, read: &dyn Fn() -> Cost) -> [f64; 3] {
+        self.score(|| {
+            let cpu_seconds = read().cpu_seconds;
+            Cost {
+                seconds: replay.seconds(),
+                cpu_seconds,
+            }
+        })
+    }
+
+    /// walsoak, its three peers and then `others`. Returns walsoak's runs, and the fastest peer's.
     fn against_peers(
         &self,
         title: &str,
         route: Route,
-        score: impl Fn(Cost) -> [f64; 2],
-        others: &[Contender<'_, 2>],
-    ) -> [[f64; 2]; 2] {
-        let all: [Contender<'_, 2>; 4] = [
-            ("walsoak", &|| score(self.walsoak(route, "auto"))),
-            ("pg_recvlogical", &|| score(self.pg_recvlogical(route))),
-            (CRATES[0], &|| score(self.peer(route, CRATES[0]))),
-            (CRATES[1], &|| score(self.peer(route, CRATES[1]))),
+        score: impl Fn(&dyn Fn() -> Cost) -> [f64; 3],
+        others: &[Contender<'_, 3>],
+    ) -> [Vec<[f64; 3]>; 2] {
+        let all: [Contender<'_, 3>; 4] = [
+            ("walsoak", &|| score(&|| self.walsoak(route, "auto"))),
+            ("pg_recvlogical", &|| score(&|| self.pg_recvlogical(route))),
+            (CRATES[0], &|| score(&|| self.peer(route, CRATES[0]))),
+            (CRATES[1], &|| score(&|| self.peer(route, CRATES[1]))),
         ];
-        let medians = contest(title, MEASURES, &[&all, others].concat());
-        [
-            medians[0],
-            *medians[1..all.len()]
-                .iter()
-                .max_by(|a, b| a[0].total_cmp(&b[0]))
-                .unwrap(),
-        ]
+        let runs = runs_of(title, MEASURES, &[&all, others].concat());
+        let median_rate = |runs: &[[f64; 3]]| quantiles(runs, 0.5)[0];
+        let peers = runs[1..all.len()].iter();
+        let fastest = peers.max_by(|a, b| median_rate(a).total_cmp(&median_rate(b)));
+        [runs[0].clone(), fastest.unwrap().clone()]
     }
 
     fn against_pg_recvlogical(&self, title: &str, route: Route, target: f64) {
@@ -116,8 +133,10 @@ impl Backlog {
             title,
             MEASURES,
             &[
-                ("walsoak", &|| self.score(self.walsoak(route, "auto"))),
-                ("pg_recvlogical", &|| self.score(self.pg_recvlogical(route))),
+                ("walsoak", &|| self.score(|| self.walsoak(route, "auto"))),
+                ("pg_recvlogical", &|| {
+                    self.score(|| self.pg_recvlogical(route))
+                }),
             ],
         );
         at_least("times its rate", medians[0][0] / medians[1][0], target);
@@ -134,13 +153,9 @@ pub fn replay() {
         ),
     ] {
         let replay = Replay::new(&backlog.server, backlog.frames());
-        let score = |cost| {
-            backlog.score(Cost {
-                seconds: replay.seconds(),
-                ..cost
-            })
-        };
-        let [ours, fastest] = backlog.against_peers(title, Route::Via(replay.port), score, &[]);
+        let score = |read: &dyn Fn() -> Cost| backlog.score_on(&replay, read);
+        let runs = backlog.against_peers(title, Route::Via(replay.port), score, &[]);
+        let [ours, fastest] = runs.map(|runs| quantiles(&runs, 0.5));
         at_least(
             "times the fastest peer's rate",
             ours[0] / fastest[0],
@@ -154,18 +169,16 @@ pub fn tail() {
     let backlog = large_transactions();
     let replay = Replay::new(&backlog.server, backlog.frames());
     let route = Route::Via(replay.port);
-    let score = |cost| {
-        backlog.score(Cost {
-            seconds: replay.seconds(),
-            ..cost
-        })
-    };
     let medians = contest(
         "Replay to a file",
         MEASURES,
         &[
-            ("walsoak tail", &|| score(backlog.tail(route))),
-            ("pg_recvlogical", &|| score(backlog.pg_recvlogical(route))),
+            ("walsoak tail", &|| {
+                backlog.score_on(&replay, &|| backlog.tail(route))
+            }),
+            ("pg_recvlogical", &|| {
+                backlog.score_on(&replay, &|| backlog.pg_recvlogical(route))
+            }),
         ],
     );
     at_least("times its rate", medians[0][0] / medians[1][0], 5.0);
@@ -173,21 +186,28 @@ pub fn tail() {
 
 pub fn backlog() {
     let backlog = Backlog::new(1000, 1000);
-    let others: [Contender<'_, 2>; 2] = [
+    let others: [Contender<'_, 3>; 2] = [
         ("walsoak --read eager", &|| {
-            backlog.score(backlog.walsoak(Route::Tcp, "eager"))
+            backlog.score(|| backlog.walsoak(Route::Tcp, "eager"))
         }),
         ("decoding in SQL, no network", &|| {
-            backlog.score(cost(|| backlog.decode_in_sql()).1)
+            backlog.score(|| cost(|| backlog.decode_in_sql()).1)
         }),
     ];
-    let [ours, fastest] = backlog.against_peers(
+    let runs = backlog.against_peers(
         "Backlog over TCP",
         Route::Tcp,
-        |cost| backlog.score(cost),
+        |read| backlog.score(read),
         &others,
     );
+    let slowest_run = quantiles(&runs[0], 0.0);
+    let [ours, fastest] = runs.map(|runs| quantiles(&runs, 0.5));
     at_least("times the fastest peer's rate", ours[0] / fastest[0], 2.0);
+    at_least(
+        "the same in our slowest run",
+        slowest_run[0] / fastest[0],
+        1.7,
+    );
     at_most("times its CPU", ours[1] / fastest[1], 0.05);
 }
 
@@ -215,4 +235,12 @@ pub fn tls() {
 
 pub fn unix() {
     Backlog::new(1000, 1000).against_pg_recvlogical("Backlog over a Unix socket", Route::Unix, 1.0);
+}
+
+pub fn distant() {
+    link::in_namespaces(|| {
+        let backlog = Backlog::new(1000, 1000);
+        let _link = DistantLink::to(&backlog.server);
+        backlog.against_pg_recvlogical("Backlog over a round trip of 20 ms", Route::Distant, 1.0);
+    });
 }

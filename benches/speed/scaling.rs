@@ -1,4 +1,4 @@
-//! What ten times the rows, tables or writers cost walsoak, and the memory of an ordinary run.
+//! What ten times the rows, tables or writers cost walsoak, and the memory of a run.
 
 use crate::contest::{at_most, contest};
 use crate::program::cost;
@@ -7,7 +7,7 @@ use crate::walsoak::{self, scenario};
 const MEGABYTE: f64 = 1_048_576.0;
 
 pub fn run() {
-    let server = crate::quiet_server(&[]);
+    let server = crate::quiet_server(&[("max_connections", "1100")]);
     let measure = |flags: &str| {
         let (ended, cost) = cost(|| walsoak::run("run", &server, flags).delivered_all());
         [
@@ -33,6 +33,9 @@ pub fn run() {
             ("500 tables", &|| shaped(10, 500, 4)),
             ("40 writers", &|| shaped(10, 50, 40)),
             ("the default workload, 3 s", &|| measure("--duration 3s")),
+            ("1000 writers, 2000 a second, 3 s", &|| {
+                measure("--duration 3s --writers 1000 --rate 2000")
+            }),
         ],
     );
     for (what, [cpu_seconds, _]) in ["rows", "tables", "writers"].into_iter().zip(&medians[1..]) {
@@ -43,4 +46,5 @@ pub fn run() {
         );
     }
     at_most("resident on the default workload, MB", medians[4][1], 32.0);
+    at_most("resident with 1000 writers, MB", medians[5][1], 64.0);
 }

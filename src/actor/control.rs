@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::SetOnce;
+use tokio::sync::{Notify, SetOnce};
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone)]
@@ -14,6 +14,8 @@ pub struct RunControl {
     pub load: Arc<LoadControl>,
     pub stop_reading: CancellationToken,
     pub stop_polling: CancellationToken,
+    /// This wakes the supervisor when a reader has reached the place where it was told to stop.
+    pub reader_is_done: Arc<Notify>,
 }
 
 impl RunControl {
@@ -22,6 +24,7 @@ impl RunControl {
             load: Arc::new(LoadControl::new(load_duration)),
             stop_reading: CancellationToken::new(),
             stop_polling: CancellationToken::new(),
+            reader_is_done: Arc::default(),
         }
     }
 

@@ -55,7 +55,7 @@ impl Threads {
         name: &str,
         work: impl AsyncFnOnce(Ready) + Send + 'static,
     ) -> Result<()> {
-        const REMEDY: &str = "cannot start a thread: lower --writers, or raise ulimit -n and -u";
+        const REMEDY: &str = "cannot start a thread: raise ulimit -n and -u";
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()

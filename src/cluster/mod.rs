@@ -6,6 +6,7 @@
 mod installation;
 mod log;
 mod pair;
+mod processes;
 
 use std::fs;
 use std::io::{self, PipeWriter};
@@ -274,6 +275,11 @@ impl Cluster {
     /// the line's time and process ID nor the word `ERROR:`.
     pub fn last_error(&self) -> Option<String> {
         log::last_error(&self.log()).map(String::from)
+    }
+
+    /// Returns the CPU time of all the server's processes since it last started. Only Linux tells it.
+    pub fn cpu_seconds(&self) -> Option<f64> {
+        processes::server_cpu_seconds(&self.dir)
     }
 
     /// Returns the directory that holds the Unix socket, `log`, and the data directory `data`.

@@ -48,6 +48,7 @@ impl Socket for TlsStream<TcpStream> {
 
 impl Socket for UnixStream {}
 impl Socket for Empty {}
+
 impl<R: AsyncRead + Unpin + Send> Socket for Join<R, Sink> {}
 
 pub(crate) struct Connection {
@@ -221,11 +222,6 @@ impl Connection {
         {
             self.parameters.insert(name, value);
         }
-    }
-
-    /// Drops the socket. Whatever is tried afterwards finds the connection closed.
-    pub fn hang_up(&mut self) {
-        self.socket = Box::new(tokio::io::empty());
     }
 
     /// Sends Terminate, so that the server logs no lost connection. It never waits.

@@ -5,6 +5,7 @@
 
 use std::io::{self, ErrorKind};
 
+use nix::errno::Errno;
 use postgres_protocol::escape::escape_identifier;
 use rustls::{AlertDescription, CertificateError};
 
@@ -181,6 +182,9 @@ fn for_too_many_connections(message: &str) -> &'static str {
 
 fn for_io_error(error: &io::Error, settings: &Settings) -> Option<&'static str> {
     let remedy = match error.kind() {
+        _ if error.raw_os_error() == Some(Errno::EMFILE as i32) => {
+            "Raise ulimit -n, or lower --writers. Each writer needs two file descriptors."
+        }
         ErrorKind::ConnectionRefused => {
             "Check that the server is running, and that its port and listen_addresses match."
         }

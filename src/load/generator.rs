@@ -1,12 +1,17 @@
-//! The writers of one load, each with a thread and a connection.
+//! The writers of one load. Each has a connection, and they share a few threads.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::thread::available_parallelism;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 
 use super::pool::WriterPool;
 use super::survey::Survey;
+use super::timer::PreciseTimer;
 use super::writer::Writer;
 use crate::actor::{ActorContext, Ready, Threads};
 use crate::measure::WriteTally;
@@ -49,10 +54,14 @@ impl Generator {
             let gids = format!("{}_{}_*", workload.run, workload.index);
             self.pool.publisher.objects.add(Object::Prepared(gids));
         }
-        for writer in 0..self.pool.load.writers() {
+        let writers = self.pool.load.writers();
+        let cores = available_parallelism().map_or(1, NonZeroUsize::get);
+        let threads = self.pool.load.threads(cores);
+        for thread in 0..threads {
             let pool = self.pool.clone();
-            let name = format!("writer-{}-{writer}", workload.index);
-            let work = async move |ready| run_writer(&pool, writer, ready).await;
+            let name = format!("writers-{}-{thread}", workload.index);
+            let numbers: Vec<usize> = (thread..writers).step_by(threads).collect();
+            let work = async move |ready| run_writers(&pool, numbers, ready).await;
             self.threads.launch(&name, work).await?;
         }
         Ok(())
@@ -72,18 +81,32 @@ impl Generator {
     }
 }
 
-async fn run_writer(pool: &WriterPool, number: usize, ready: Ready) {
+/// This is the life of one thread, whose writers have the given `numbers`.
+async fn run_writers(pool: &WriterPool, numbers: Vec<usize>, ready: Ready) {
     let abandon = &pool.control.abandon;
-    let Some(connected) = abandon
-        .run_until_cancelled(Writer::connect(pool, number))
-        .await
-    else {
+    let connect = connect_writers(pool, numbers);
+    let Some(connected) = abandon.run_until_cancelled(connect).await else {
         return;
     };
-    let Some(writer) = ready.report(connected) else {
+    let Some(writers) = ready.report(connected) else {
         return;
     };
-    if let Some(start) = abandon.run_until_cancelled(pool.control.start.wait()).await {
-        writer.run(*start).await;
+    let Some(start) = abandon.run_until_cancelled(pool.control.start.wait()).await else {
+        return;
+    };
+    let mut running = FuturesUnordered::new();
+    for writer in writers {
+        running.push(writer.run(*start));
     }
+    while running.next().await.is_some() {}
+}
+
+async fn connect_writers(pool: &WriterPool, numbers: Vec<usize>) -> Result<Vec<Writer<'_>>> {
+    let mut writers = Vec::new();
+    for number in numbers {
+        let timer = PreciseTimer::new()
+            .context("cannot make a writer's timer: lower --writers, or raise ulimit -n")?;
+        writers.push(Writer::connect(pool, number, timer).await?);
+    }
+    Ok(writers)
 }

@@ -10,6 +10,7 @@ mod session;
 mod statement;
 mod survey;
 mod timeouts;
+mod timer;
 mod waits;
 mod write_error;
 mod writer;

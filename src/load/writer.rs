@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::pacer::{OVERTIME_SECONDS, Pacer};
 use super::pool::{TableAccess, WriterPool};
 use super::session::Session;
+use super::timer::PreciseTimer;
 use super::waits::{HELD_UP_SECONDS, seconds_past_end, wait_for_guards, within_overtime};
 use super::write_error::WriteError;
 use crate::Error;
@@ -17,8 +18,8 @@ use crate::plan::Arrivals;
 use crate::server::{Backoff, failed_over};
 use crate::workload::{Effect, Fate, Stamp, WriterCursor};
 
-/// tokio's timer ticks once a millisecond, so the end of a wait is left to the operating system.
-const PRECISE_WAIT: Duration = Duration::from_millis(10);
+/// Watching for the end of the load has a cost, which a sleep as short as this is spared.
+const SHORT_SLEEP: Duration = Duration::from_millis(10);
 const LONGEST_SLEEP_SECONDS: f64 = 3600.0;
 /// A writer stops its load after this many failures in a row.
 const MAX_FAILURES: u32 = 10;
@@ -39,6 +40,7 @@ pub struct Writer<'p> {
     cursor: WriterCursor<'p>,
     /// A load at the maximum rate has no pacer.
     pacer: Option<Pacer>,
+    timer: PreciseTimer,
     /// How many transactions it may send in all.
     quota: u64,
     /// How often the tables had been emptied when it last looked.
@@ -51,7 +53,11 @@ pub struct Writer<'p> {
 }
 
 impl<'p> Writer<'p> {
-    pub async fn connect(pool: &'p WriterPool, number: usize) -> Result<Self, Error> {
+    pub async fn connect(
+        pool: &'p WriterPool,
+        number: usize,
+        timer: PreciseTimer,
+    ) -> Result<Self, Error> {
         let load = &pool.load;
         let writers = load.writers();
         let poisson_seed = match load.arrivals {
@@ -73,6 +79,7 @@ impl<'p> Writer<'p> {
             session,
             cursor: WriterCursor::new(&pool.workload, number),
             pacer,
+            timer,
             quota,
             times_emptied: 0,
             failures_in_a_row: 0,
@@ -82,9 +89,6 @@ impl<'p> Writer<'p> {
     }
 
     pub async fn run(mut self, start: Instant) {
-        // Linux otherwise lets each sleep run 50 µs long.
-        #[cfg(target_os = "linux")]
-        let _ = nix::sys::prctl::set_timerslack(1);
         let pool = self.pool;
         match pool
             .control
@@ -125,7 +129,7 @@ impl<'p> Writer<'p> {
 
     async fn write(&mut self, start: Instant) -> Result<(), WriteError> {
         while self.cursor.next.sequence < self.quota
-            && let Some(due) = self.next_due(start).await
+            && let Some(due) = self.next_due(start).await?
         {
             self.transact(start, due).await?;
         }
@@ -176,7 +180,7 @@ impl<'p> Writer<'p> {
     }
 
     /// Waits until the next transaction is due, and returns when that was, unless the load is over.
-    async fn next_due(&mut self, start: Instant) -> Option<Duration> {
+    async fn next_due(&mut self, start: Instant) -> Result<Option<Duration>, WriteError> {
         let control = &self.pool.control;
         loop {
             let now = start.elapsed().as_secs_f64();
@@ -186,19 +190,21 @@ impl<'p> Writer<'p> {
                 None => now.max(self.pool.load.start.seconds()),
             };
             if due >= control.end_seconds() {
-                return None;
+                return Ok(None);
             }
-            let wait = Duration::from_secs_f64((due - now).clamp(0.0, LONGEST_SLEEP_SECONDS));
-            if wait > PRECISE_WAIT {
-                let sleep = tokio::time::sleep(wait - PRECISE_WAIT / 2);
-                control.ended.run_until_cancelled(sleep).await;
-                continue;
+            if due <= now {
+                if let Some(pacer) = &mut self.pacer {
+                    pacer.advance();
+                }
+                return Ok(Some(Duration::from_secs_f64(due)));
             }
-            std::thread::sleep(wait);
-            if let Some(pacer) = &mut self.pacer {
-                pacer.advance();
+            let wait = Duration::from_secs_f64((due - now).min(LONGEST_SLEEP_SECONDS));
+            let sleep = self.timer.sleep(wait);
+            if wait <= SHORT_SLEEP {
+                sleep.await?;
+            } else if let Some(slept) = control.ended.run_until_cancelled(sleep).await {
+                slept?;
             }
-            return Some(Duration::from_secs_f64(due));
         }
     }
 

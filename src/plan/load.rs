@@ -16,6 +16,10 @@ pub type Writers = Count<1, 1000>;
 const RATE_PER_WRITER: f64 = 250.0;
 const FEWEST_DEFAULT_WRITERS: usize = 4;
 const MOST_DEFAULT_WRITERS: usize = 32;
+/// Any one of these takes about a third of a thread's time.
+const TRANSACTIONS_PER_THREAD_SECOND: f64 = 12_000.0;
+const ROWS_PER_THREAD_SECOND: f64 = 300_000.0;
+const BYTES_PER_THREAD_SECOND: f64 = 100e6;
 /// A pipeline ends at whichever of these comes first. Beyond them, a round trip is a small share
 /// of the work.
 const PIPELINE_TRANSACTIONS: u64 = 16;
@@ -90,15 +94,34 @@ impl Load {
         needed.clamp(FEWEST_DEFAULT_WRITERS, MOST_DEFAULT_WRITERS)
     }
 
+    /// Returns how many threads the writers share on a machine with `cores`. A thread that has
+    /// more to do sleeps less, and so spends less on each transaction.
+    pub fn threads(&self, cores: usize) -> usize {
+        let most = self.writers().min(cores);
+        let Some(profile) = self.rate.profile() else {
+            return most;
+        };
+        let rows = self.transaction.rows.most() as f64;
+        let threads_per_transaction_second = 1.0 / TRANSACTIONS_PER_THREAD_SECOND
+            + rows / ROWS_PER_THREAD_SECOND
+            + rows * self.largest_row_bytes() as f64 / BYTES_PER_THREAD_SECOND;
+        let needed = (profile.peak() * threads_per_transaction_second).ceil() as usize;
+        needed.clamp(1, most)
+    }
+
+    fn largest_row_bytes(&self) -> u64 {
+        let shape = &self.transaction;
+        shape.stored_row_bytes() + shape.toast_bytes.unwrap_or_default().0
+    }
+
     /// Returns how many transactions a writer sends before it waits for an answer.
     pub fn pipeline_depth(&self) -> u64 {
         let shape = &self.transaction;
         if self.rate != Rate::Max || !shape.only_inserts() {
             return 1;
         }
-        let largest_row = shape.stored_row_bytes() + shape.toast_bytes.unwrap_or_default().0;
         let most_rows = shape.rows.most();
-        (PIPELINE_BYTES / largest_row / most_rows).clamp(1, PIPELINE_TRANSACTIONS)
+        (PIPELINE_BYTES / self.largest_row_bytes() / most_rows).clamp(1, PIPELINE_TRANSACTIONS)
     }
 
     /// Writes the default number of writers down, so that the run file shows it.
@@ -114,5 +137,27 @@ impl Load {
             return Err("arrivals = \"poisson\" needs a rate other than max".into());
         }
         self.transaction.validate()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writers_share_as_few_threads_as_their_work_allows() {
+        for (keys, threads) in [
+            ("rate = 10000\nwriters = 8", 1),
+            ("rate = 100\nwriters = 1000", 1),
+            ("rate = 30000", 3),
+            ("rate = 500\ntransaction = { rows = 1000 }", 3),
+            ("rate = 250\ntransaction = { toast_bytes = '1MB' }", 3),
+            ("rate = 'max'", 4),
+            ("rate = 'max'\nwriters = 100", 16),
+            ("rate = 1000000\nwriters = 2", 2),
+        ] {
+            let load: Load = toml::from_str(&format!("name = 'a'\n{keys}")).unwrap();
+            assert_eq!(load.threads(16), threads, "{keys}");
+        }
     }
 }

@@ -270,11 +270,6 @@ impl EventStream {
         former
     }
 
-    /// Drops the socket. Whatever is tried afterwards finds the connection closed.
-    pub(crate) fn hang_up(&mut self) {
-        self.connection.hang_up();
-    }
-
     /// Ends the session without a last status update, and without waiting.
     pub(crate) fn abandon(self) {
         self.connection.close();

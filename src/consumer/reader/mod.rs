@@ -4,6 +4,7 @@
 mod error;
 mod injected;
 mod json_lines;
+mod output;
 mod pacing;
 mod processor;
 mod pump;
@@ -24,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use injected::{ReaderFaults, SharedReaderFaults};
 use json_lines::JsonLines;
+use output::Output;
 use processor::Processor;
 use pump::Pump;
 use silence::SilenceLimits;
@@ -112,7 +114,8 @@ impl Reader {
             state: state.clone(),
             faults: setup.faults,
             processor,
-            sink: setup.sink,
+            output: setup.sink.map(Output::new),
+            unconfirmed: None,
             read_mode: plan.read_mode(),
             is_synchronous: plan.stream.synchronous,
             silence_limits: SilenceLimits {
@@ -120,6 +123,7 @@ impl Reader {
                 max_outage: plan.limits.max_outage().0,
             },
             has_reported_silence: false,
+            connected_at: Instant::now(),
             failed_over: CancellationToken::new(),
             clock: None,
         };

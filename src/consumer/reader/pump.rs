@@ -1,7 +1,7 @@
 //! Moves one connection's frames through the [`Processor`], and gives the server its feedback.
 
 use std::future::poll_fn;
-use std::io::{self, Write};
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,14 +10,14 @@ use parking_lot::Mutex;
 use tokio::task::unconstrained;
 use tokio_util::sync::CancellationToken;
 
+use super::ReaderState;
 use super::error::ReadError;
 use super::injected::{RowAllowance, SharedReaderFaults};
-use super::json_lines::JsonLines;
+use super::output::Output;
 use super::pacing::{LastRead, ReadPacing};
 use super::processor::{BatchResult, Processor};
 use super::recording::Arrival;
 use super::silence::{Silence, SilenceLimits, is_held};
-use super::{MessageSink, ReaderState};
 use crate::actor::ActorContext;
 use crate::measure::{
     ClockPoll, CommitClock, POLL_INTERVAL, PositionId, PositionSource, decodable,
@@ -40,24 +40,27 @@ pub struct Pump {
     pub state: Arc<Mutex<ReaderState>>,
     pub faults: SharedReaderFaults,
     pub processor: Processor,
-    /// This is `None` without `tail`, and once its output has been closed.
-    pub sink: Option<MessageSink>,
+    /// This is `None` without `tail`.
+    pub output: Option<Output>,
+    /// This is where the last batch ended, until its lines have been written out.
+    pub unconfirmed: Option<BatchEnd>,
     pub read_mode: ReadMode,
     pub is_synchronous: bool,
     pub silence_limits: SilenceLimits,
     pub has_reported_silence: bool,
+    /// When the present connection was made.
+    pub connected_at: Instant,
     /// This is cancelled once another session has found the primary on a later timeline.
     pub failed_over: CancellationToken,
     /// This is `None` until the first batch.
     pub clock: Option<CommitClock>,
 }
 
-/// Says whether the lines that were printed have been written out.
-#[derive(PartialEq, Eq)]
-pub enum OutputState {
-    Open,
-    /// Nobody reads them any more, so they must not be confirmed.
-    Closed,
+/// How far the reader had got at the end of a batch.
+pub struct BatchEnd {
+    position: Lsn,
+    confirmable: Lsn,
+    is_done: bool,
 }
 
 impl Pump {
@@ -66,22 +69,36 @@ impl Pump {
     }
 
     pub fn publish_position(&self) {
-        // A subscription's old backlog is not one of ours.
-        if self.position() >= decodable(self.processor.run_begins) {
-            let mut observed = self.context.observed.lock();
-            observed.record_position(self.position_id, self.position(), PositionSource::Direct);
+        self.publish(&self.batch_end());
+    }
+
+    fn batch_end(&self) -> BatchEnd {
+        let mut confirmable = self.processor.tracker.resume_position();
+        if self.is_synchronous {
+            // Commits are waiting for a synchronous standby, so it holds nothing back.
+            confirmable = self.position();
         }
-        if self.processor.is_done {
+        BatchEnd {
+            position: self.position(),
+            confirmable,
+            is_done: self.processor.is_done,
+        }
+    }
+
+    fn publish(&self, end: &BatchEnd) {
+        // A subscription's old backlog is not one of ours.
+        if end.position >= decodable(self.processor.run_begins) {
+            let mut observed = self.context.observed.lock();
+            observed.record_position(self.position_id, end.position, PositionSource::Direct);
+        }
+        if end.is_done {
             self.state.lock().is_done = true;
+            self.context.control.reader_is_done.notify_one();
         }
     }
 
     /// Reads one connection until the processor is done.
-    pub async fn run(
-        &mut self,
-        stream: &mut EventStream,
-        connected_at: Instant,
-    ) -> Result<(), ReadError> {
+    pub async fn run(&mut self, stream: &mut EventStream) -> Result<(), ReadError> {
         // Each status update asks for a keepalive, so our position is as fresh as the monitor's.
         stream.read_in_batches(POLL_INTERVAL);
         let mut heard_at = Instant::now();
@@ -91,26 +108,30 @@ impl Pump {
         loop {
             let now = Instant::now();
             let faults = *self.faults.lock();
-            if faults.disconnect_at.is_some_and(|at| at > connected_at) {
+            if faults
+                .disconnect_at
+                .is_some_and(|at| at > self.connected_at)
+            {
                 return Err(ReadError::Disconnected);
             }
             let max_rows = allowance.refill(faults.rows_per_second, now);
             let batch = self.process_batch(stream, max_rows, now).await?;
             allowance.spend(batch.rows);
             if self.processor.is_done {
-                return Ok(());
+                return self.write_out(Some(stream)).await;
             }
 
             if bytes_read > 0 || !batch.needs_more_bytes {
                 heard_at = now;
             }
             if now >= stream.next_status() {
-                self.heartbeat(stream, connected_at, now - heard_at).await?;
+                self.heartbeat(stream, now - heard_at).await?;
             } else {
                 stream.send_due_status(now)?;
             }
 
             if !batch.needs_more_bytes {
+                self.confirm_once_written(Some(stream)).await?;
                 tokio::time::sleep(HELD_BACK_STEP).await;
                 continue;
             }
@@ -121,13 +142,15 @@ impl Pump {
                 pause = pacing.pause(read, |bytes| stream.resize_receive_buffer(bytes));
             }
             if !pause.is_zero() || !read_if_ready(stream)? {
+                self.confirm_once_written(Some(stream)).await?;
+                stream.send_due_status(now)?;
                 self.wait_for_more(stream, pause).await?;
             }
             bytes_read = stream.buffered_bytes() - buffered_before;
         }
     }
 
-    /// Processes what is buffered, and confirms it once it has been written out.
+    /// Processes what is buffered, and confirms it unless it has lines to be written out first.
     async fn process_batch(
         &mut self,
         stream: &mut EventStream,
@@ -143,74 +166,79 @@ impl Pump {
             let tally = &mut self.state.lock().tally;
             self.processor.process(batch, max_rows, &arrival, tally)
         })?;
-        if self.write_out(Some(stream)).await? == OutputState::Open {
-            stream.mark_received(self.position());
-            if self.is_synchronous {
-                // Commits are waiting for a synchronous standby, so it holds nothing back.
-                stream.confirm(self.position());
-                stream.hurry_confirmation();
-            } else {
-                stream.confirm(self.processor.tracker.resume_position());
-            }
+        self.confirm_once_written(Some(stream)).await?;
+        self.end_batch();
+        if !self.output.as_ref().is_some_and(Output::is_writing) {
+            self.confirm_once_written(Some(stream)).await?;
         }
-        self.publish_position();
         Ok(result)
     }
 
-    /// Writes out what has been printed. While that blocks, it keeps `stream` alive.
+    /// Writes out and confirms all that has been processed.
     pub async fn write_out(
         &mut self,
         mut stream: Option<&mut EventStream>,
-    ) -> Result<OutputState, ReadError> {
-        let Some(lines) = self.processor.printer.as_mut().and_then(JsonLines::take) else {
-            return Ok(OutputState::Open);
+    ) -> Result<(), ReadError> {
+        self.confirm_once_written(stream.as_deref_mut()).await?;
+        self.end_batch();
+        self.confirm_once_written(stream).await
+    }
+
+    /// Hands what has been printed to the output.
+    fn end_batch(&mut self) {
+        self.unconfirmed = Some(self.batch_end());
+        if let (Some(output), Some(printer)) = (&mut self.output, &mut self.processor.printer) {
+            output.begin_write(printer);
+        }
+    }
+
+    /// Waits until the last batch has been written out, and then makes known how far it went.
+    async fn confirm_once_written(
+        &mut self,
+        mut stream: Option<&mut EventStream>,
+    ) -> Result<(), ReadError> {
+        self.wait_for_output(stream.as_deref_mut()).await?;
+        let Some(mut end) = self.unconfirmed.take() else {
+            return Ok(());
         };
-        let Some(mut sink) = self.sink.take() else {
-            return Ok(OutputState::Closed);
-        };
-        let mut writing = tokio::task::spawn_blocking(move || {
-            sink.write_all(&lines)?;
-            sink.flush()?;
-            io::Result::Ok((sink, lines))
-        });
-        let began = Instant::now();
-        let mut connection_error = None;
-        let written = loop {
-            if let Ok(joined) = tokio::time::timeout(POLL_INTERVAL, &mut writing).await {
-                break joined.unwrap_or_else(|panic| Err(panic.into()));
+        if self.output.as_ref().is_some_and(Output::is_closed) {
+            self.processor.is_done = true;
+            end.is_done = true;
+        } else if let Some(stream) = stream {
+            stream.mark_received(end.position);
+            stream.confirm(end.confirmable);
+            if self.is_synchronous {
+                stream.hurry_confirmation();
             }
-            if let Some(open) = &mut stream
-                && let Err(error) = self.heartbeat(open, began, Duration::ZERO).await
-            {
-                open.hang_up();
-                connection_error = Some(error);
-                stream = None;
-            }
-        };
-        match written {
-            Ok((sink, lines)) => {
-                self.sink = Some(sink);
-                if let Some(printer) = &mut self.processor.printer {
-                    printer.reuse(lines);
+        }
+        self.publish(&end);
+        Ok(())
+    }
+
+    /// Keeps `stream` alive for as long as a write blocks.
+    async fn wait_for_output(
+        &mut self,
+        mut stream: Option<&mut EventStream>,
+    ) -> Result<(), ReadError> {
+        while let Some(output) = &mut self.output
+            && output.is_writing()
+        {
+            match tokio::time::timeout(POLL_INTERVAL, output.finish_write()).await {
+                Ok(written) => written.map_err(ReadError::Output)?,
+                Err(_) => {
+                    if let Some(stream) = &mut stream {
+                        self.heartbeat(stream, Duration::ZERO).await?;
+                    }
                 }
             }
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                self.processor.is_done = true;
-                return Ok(OutputState::Closed);
-            }
-            Err(error) => return Err(ReadError::Output(error)),
         }
-        match connection_error {
-            Some(error) => Err(error),
-            None => Ok(OutputState::Open),
-        }
+        Ok(())
     }
 
     /// Does what is due ten times a second, however the reading goes.
     async fn heartbeat(
         &mut self,
         stream: &mut EventStream,
-        connected_at: Instant,
         silence: Duration,
     ) -> Result<(), ReadError> {
         if self.failed_over.is_cancelled() {
@@ -218,7 +246,7 @@ impl Pump {
         }
         // A walsender holds up the server's shutdown until its client has read all, or has left.
         let refused_at = self.context.observed.lock().refused_at;
-        if refused_at.is_some_and(|at| at > connected_at) {
+        if refused_at.is_some_and(|at| at > self.connected_at) {
             return Err(ReadError::ShuttingDown);
         }
         let now = Instant::now();

@@ -29,17 +29,13 @@ impl ReaderThread {
         let Some(opened) = stop.run_until_cancelled(self.open()).await else {
             return;
         };
-        // This comes before the load can start, and with it a fault that is due at once.
-        let connected_at = Instant::now();
+
         let Some(first) = ready.report(opened) else {
             return;
         };
         let mut stream = Some(first);
         let mut is_slot_named = false;
-        if let Some(Err(error)) = stop
-            .run_until_cancelled(self.read(&mut stream, connected_at))
-            .await
-        {
+        if let Some(Err(error)) = stop.run_until_cancelled(self.read(&mut stream)).await {
             self.mark_down();
             let problem = self.explain(error).await;
             is_slot_named = matches!(problem, ConsumerProblem::SlotLeftBehind { .. });
@@ -65,25 +61,21 @@ impl ReaderThread {
     }
 
     /// Reads until it is done, through any number of connections. `stream` is `None` between them.
-    async fn read(
-        &mut self,
-        stream: &mut Option<EventStream>,
-        mut connected_at: Instant,
-    ) -> Result<(), ReadError> {
+    async fn read(&mut self, stream: &mut Option<EventStream>) -> Result<(), ReadError> {
         self.wait_for_start(stream).await;
         let mut backoff = Backoff::default();
         while let Some(open) = stream {
             let position_before = self.pump.position();
-            let Err(error) = self.pump.run(open, connected_at).await else {
+            let Err(error) = self.pump.run(open).await else {
                 break;
             };
             let error = error.with_complaint(open.complaint());
             *stream = None;
+            // What came before the error still counts.
+            self.pump.write_out(None).await?;
             if !error.is_transient() {
                 return Err(error);
             }
-            // What came before the error still counts.
-            self.pump.write_out(None).await?;
             self.mark_down();
             let text = format!("the stream is down: {error}");
             self.pump.context.journal.event(EventKind::StreamLost, text);
@@ -91,7 +83,6 @@ impl ReaderThread {
                 backoff = Backoff::default();
             }
             *stream = Some(self.reconnect(&mut backoff).await?);
-            connected_at = Instant::now();
         }
         Ok(())
     }
@@ -264,6 +255,8 @@ impl ReaderThread {
     }
 
     fn mark_up(&mut self) {
+        // The first time, this comes before the load can start, and with it a fault that is due at once.
+        self.pump.connected_at = Instant::now();
         let timeline = self.slot.upstream.primary_timeline();
         self.pump.failed_over = self.pump.context.publisher.when_left(timeline);
         self.pump.publish_position();

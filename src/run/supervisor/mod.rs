@@ -184,9 +184,9 @@ impl<'a> Supervisor<'a> {
             if let Some(change) = faults.next_change() {
                 wake_at = wake_at.min(change);
             }
-            self.cancel
-                .run_until_cancelled(tokio::time::sleep_until(wake_at.into()))
-                .await;
+            let reader_is_done = self.actors.context.control.reader_is_done.notified();
+            let wait = tokio::time::timeout_at(wake_at.into(), reader_is_done);
+            self.cancel.run_until_cancelled(wait).await;
         }
     }
 

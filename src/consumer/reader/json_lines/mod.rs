@@ -18,9 +18,6 @@ use crate::pgoutput::{
     Commit, Logical, Message, Oid, Prepare, Relation, StreamAbort, Truncate, Xid,
 };
 
-/// A buffer that one large value has grown past this size is not used again.
-const KEPT_BYTES: usize = 4 << 20;
-
 #[derive(Default)]
 pub struct JsonLines {
     lines: Vec<u8>,
@@ -30,20 +27,14 @@ pub struct JsonLines {
 }
 
 impl JsonLines {
-    /// Returns the lines that were printed since the last call, if there are any.
-    pub fn take(&mut self) -> Option<Vec<u8>> {
-        if self.lines.is_empty() {
-            return None;
-        }
-        Some(std::mem::take(&mut self.lines))
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
     }
 
-    /// Takes lines back once they are written, so that their memory is used again.
-    pub fn reuse(&mut self, mut lines: Vec<u8>) {
-        if self.lines.is_empty() && lines.capacity() <= KEPT_BYTES {
-            lines.clear();
-            self.lines = lines;
-        }
+    /// Returns the lines that were printed since the last call. The next ones go into `buffer`.
+    pub fn exchange(&mut self, buffer: Vec<u8>) -> Vec<u8> {
+        debug_assert!(buffer.is_empty());
+        std::mem::replace(&mut self.lines, buffer)
     }
 
     pub fn print(&mut self, lsn: Lsn, message: &Message<'_>) {
