@@ -21,7 +21,8 @@ use crate::{Error, ServerMessage};
 
 /// A read is offered this much room, unless [`Connection::read_in_bulk`] asks for more.
 const READ_BYTES: usize = 8 << 10;
-const BULK_READ_BYTES: usize = 256 << 10;
+/// What a larger read brings is no longer in the processor's cache when it is decoded.
+const BULK_READ_BYTES: usize = 64 << 10;
 /// An inbox that one large message grew past this size is replaced by a smaller one afterwards.
 const KEPT_BUFFER_BYTES: usize = 4 << 20;
 /// A server reports about fifteen parameters.
