@@ -6,7 +6,7 @@ use crate::contest::{at_most, contest};
 
 use crate::program::cost;
 use crate::proxy::Proxy;
-use crate::walsoak::{Ended, Walsoak, run};
+use crate::walsoak::{Ended, Walsoak, run, scenario};
 
 const LOAD: &str = "--rate 2000 --transactions 8000";
 const DELAY: Duration = Duration::from_millis(50);
@@ -40,6 +40,45 @@ pub fn floor() {
         lag - eager_lag,
         (0.05 * eager_lag).max(0.2),
     );
+}
+
+/// A large transaction leaves the reader far behind, so that it pauses. Its pauses show in `transit`.
+pub fn pauses() {
+    let server = crate::quiet_server(&[]);
+    let load = "[[load]]\nname = 'small'\nrate = 500\n[[load]]\nname = 'large'\nrate = { every = '1h' }\n\
+                transaction = { rows = 1_000_000, method = 'copy' }";
+    let flags = format!("{} --streaming off --duration 12s", scenario(&server, load));
+    let ours = |mode: &str| {
+        let ended = run("run", &server, &format!("{flags} --read {mode}")).delivered_all();
+        for diagnosis in ended.report["diagnoses"].as_array().unwrap() {
+            assert_eq!(diagnosis["cause"], "large_transaction");
+        }
+        [
+            "lag.p50",
+            "lag.p90",
+            "transit.p90",
+            "lag.max",
+            "transit.max",
+        ]
+        .map(|key| ended.number(&format!("seconds.{key}")) * 1000.0)
+    };
+    let medians = contest(
+        "Behind a million rows",
+        [
+            "median lag, ms",
+            "lag p90",
+            "transit p90",
+            "worst lag",
+            "worst transit",
+        ],
+        &[
+            ("--read auto", &|| ours("auto")),
+            ("--read eager", &|| ours("eager")),
+        ],
+    );
+    let [_, lag_p90, transit_p90, worst_lag, worst_transit] = medians[0];
+    at_most("transit's share of lag at p90", transit_p90 / lag_p90, 0.05);
+    at_most("the same at the worst", worst_transit / worst_lag, 0.05);
 }
 
 pub fn delay() {

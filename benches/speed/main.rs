@@ -32,7 +32,7 @@ use std::process::ExitCode;
 
 use server::Server;
 
-const PARTS: [(&str, fn()); 15] = [
+const PARTS: [(&str, fn()); 16] = [
     ("replay", readers::replay),
     ("tail", readers::tail),
     ("backlog", readers::backlog),
@@ -43,6 +43,7 @@ const PARTS: [(&str, fn()); 15] = [
     ("generator", generator::run),
     ("paced", generator::paced),
     ("latency", latency::floor),
+    ("pauses", latency::pauses),
     ("delay", latency::delay),
     ("synchronous", synchronous::run),
     ("scaling", scaling::run),

@@ -65,7 +65,7 @@ Examples:
     Diff(DiffArgs),
     Rehearse(RehearseArgs),
     Report(ReportArgs),
-    /// Repeat a published benchmark on throwaway servers, and compare PostgreSQL builds
+    /// Compare PostgreSQL builds or settings on throwaway servers, on a published benchmark or on yours
     Experiment(ExperimentArgs),
     /// Check a server's prerequisites, or your tables against a subscriber's, with remedies
     #[command(after_help = "\

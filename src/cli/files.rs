@@ -26,10 +26,7 @@ impl OutputFile {
             path: path.into(),
         };
         draft_beside(path).with_context(|| file.failure())?;
-        if run_files
-            .iter()
-            .any(|other| resolve(other) == resolve(path))
-        {
+        if run_files.iter().any(|other| is_same_file(other, path)) {
             bail!(
                 "{}: that is the run file. Choose another name",
                 file.failure()
@@ -85,6 +82,10 @@ impl RunFiles {
         tracing::debug!(is_ok = result.is_ok(), "saved the run's files");
         result
     }
+}
+
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
+    resolve(one) == resolve(other)
 }
 
 /// Returns the one name of a file, which need not exist yet.

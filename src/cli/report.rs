@@ -3,17 +3,22 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
 use super::files::OutputFile;
 use super::terminal;
+use crate::experiment::{ExperimentResults, compare_files};
 use crate::model::Verdict;
 use crate::render::comparison::{MAX_RUNS, RunComparison};
+use crate::render::experiment::{
+    ExperimentView, experiment_markdown, experiment_page, experiment_text,
+};
 use crate::render::{html, summary};
-use crate::runfile::{RunFile, stored};
+use crate::runfile::RunFile;
+use crate::runfile::stored::{self, StoredFile};
 
-/// Show a run file again, or compare several side by side
+/// Show the file of a run or of an experiment again, or compare several side by side
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -26,6 +31,9 @@ pub struct ReportArgs {
     /// Also write a page of charts here
     #[arg(long, value_name = "FILE.html")]
     html: Option<PathBuf>,
+    /// Print an experiment's results as Markdown
+    #[arg(long)]
+    markdown: bool,
 }
 
 /// This passes once it has rendered, whatever the verdicts in the files.
@@ -39,17 +47,23 @@ pub async fn run(args: &ReportArgs) -> Result<Verdict> {
         page_file = Some(OutputFile::claim("--html", path, &args.runs)?);
     }
     let mut runs = Vec::new();
+    let mut experiments = Vec::new();
     for path in &args.runs {
         let name = path.display().to_string();
-        let run = read(path).with_context(|| format!("cannot read {name}"))?;
-        runs.push((name, run));
-    }
-    let (text, page) = match &runs[..] {
-        [(_, run)] => (summary::render(run), html::run_page(run)),
-        several => {
-            let comparison = RunComparison(several);
-            (comparison.text(), html::comparison_page(&comparison))
+        match read(path).with_context(|| format!("cannot read {name}"))? {
+            StoredFile::Run(run) => runs.push((name, *run)),
+            StoredFile::Experiment(results) => experiments.push((name, *results)),
         }
+    }
+    let (text, page) = match (runs.first(), experiments.first()) {
+        (Some((run, _)), Some((experiment, _))) => {
+            bail!(
+                "{experiment} holds an experiment's results, and {run} a run: give files of one kind"
+            )
+        }
+        (Some(_), None) if args.markdown => bail!("--markdown is only for an experiment's results"),
+        (Some(_), None) => render_runs(&runs),
+        (None, _) => render_experiments(&experiments, args.markdown)?,
     };
     if let Some(file) = page_file {
         file.write(page.as_bytes())?;
@@ -58,6 +72,34 @@ pub async fn run(args: &ReportArgs) -> Result<Verdict> {
     Ok(Verdict::Pass)
 }
 
-fn read(path: &Path) -> Result<RunFile> {
-    stored::read(File::open(path)?)
+/// Returns the text and the page.
+fn render_runs(runs: &[(String, RunFile)]) -> (String, String) {
+    if let [(_, run)] = runs {
+        return (summary::render(run), html::run_page(run));
+    }
+    let comparison = RunComparison(runs);
+    (comparison.text(), html::comparison_page(&comparison))
+}
+
+fn render_experiments(
+    files: &[(String, ExperimentResults)],
+    as_markdown: bool,
+) -> Result<(String, String)> {
+    let merged;
+    let view = if let [(_, results)] = files {
+        ExperimentView::of(results)
+    } else {
+        merged = compare_files(files)?;
+        ExperimentView::of_files(&merged, files)
+    };
+    let text = if as_markdown {
+        experiment_markdown(&view)
+    } else {
+        experiment_text(&view)
+    };
+    Ok((text, experiment_page(&view)))
+}
+
+fn read(path: &Path) -> Result<StoredFile> {
+    stored::read_any(File::open(path)?)
 }

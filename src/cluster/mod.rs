@@ -20,6 +20,7 @@ use tracing::debug;
 
 pub use installation::{Installation, candidate_directories, parse_version};
 pub use pair::Pair;
+pub use processes::ProcessMeter;
 
 /// The watchdog gets the path of `pg_ctl` as `$1`, and the directory to remove as `$2`.
 /// `ps` shows it as `walsoak-keeper`.
@@ -76,19 +77,33 @@ impl Cluster {
     pub fn standby(&self, settings: &[(&str, &str)]) -> Result<Cluster> {
         let mut standby = Cluster::create_directory(&self.installation)?;
         standby.password.clone_from(&self.password);
-        standby.copy_from(self)?;
+        standby.copy_as_standby(self)?;
         standby.configure(&[("primary_conninfo", &self.socket_conninfo())])?;
         standby.first_start(settings)?;
         Ok(standby)
     }
 
-    /// Fills the data directory, which must not exist, so that it starts as a standby of `primary`.
+    /// Copies this server, with its settings, to a new one that goes its own way.
+    pub(crate) fn duplicate(&self) -> Result<Cluster> {
+        let mut copy = Cluster::create_directory(&self.installation)?;
+        copy.password.clone_from(&self.password);
+        copy.copy_from(self)?;
+        copy.first_start(&[])?;
+        Ok(copy)
+    }
+
+    fn copy_as_standby(&self, primary: &Cluster) -> Result<()> {
+        self.copy_from(primary)?;
+        self.write_file("data/standby.signal", b"")?;
+        Ok(())
+    }
+
+    /// Fills the data directory, which must not exist.
     fn copy_from(&self, primary: &Cluster) -> Result<()> {
         let mut backup = self.command("pg_basebackup")?;
         backup.args(["--checkpoint=fast", "--no-sync", "--no-manifest"]);
         backup.args(["--dbname", &primary.socket_conninfo()]);
         self.run(backup)?;
-        self.write_file("data/standby.signal", b"")?;
         Ok(())
     }
 

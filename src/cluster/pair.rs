@@ -128,7 +128,7 @@ impl Pair {
         let standby = self.standby();
         let own_settings = fs::read(standby.dir.join("data/postgresql.conf"))?;
         fs::remove_dir_all(standby.dir.join("data"))?;
-        standby.copy_from(self.primary())?;
+        standby.copy_as_standby(self.primary())?;
         standby.write_file("data/postgresql.conf", &own_settings)?;
         standby.configure(&[("primary_conninfo", &conninfo_for_standby(self.primary()))])?;
         standby.resume()

@@ -17,7 +17,9 @@ use async_trait::async_trait;
 pub use backlog::{SharedBacklog, SharedCommits};
 pub use judged_slot::JudgedSlot;
 pub use pipeline::{Pipeline, SharedPipelineFaults};
-pub use reader::{MessageSink, Reader, ReaderFaults, ReaderSetup, SharedReaderFaults};
+pub use reader::{
+    LastRead, MessageSink, ReadPacing, Reader, ReaderFaults, ReaderSetup, SharedReaderFaults,
+};
 pub use subscription::{RehearsedSubscription, SUBSCRIBER_POLL_INTERVAL, Subscription};
 
 use crate::measure::{ConsumerStatus, Delivery};

@@ -7,11 +7,14 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::definition::{Case, Experiment, Quantity, Repetition, SECONDS_UNIT, Scale};
+use super::definition::{Case, Experiment, Quantity, Repetition, Scale};
 use super::numbered_tables::sql_for_each_table;
-use super::server_pair::ServerPair;
+use super::profiler::Profiler;
+use super::request::ExperimentRequest;
+use super::server_pair::{ReplicationTiming, SYNCHRONOUS_SETTINGS, ServerPair};
+use super::throwaway_server::ServerTemplate;
 use super::wrong_rows::check_row_count;
-use crate::cluster::Installation;
+
 use crate::connect::Connection;
 use crate::model::units::grouped;
 use crate::replication::Streaming;
@@ -20,14 +23,8 @@ const MAX_UNPUBLISHED_TABLES: u64 = 1000;
 const PUBLISHED_PASSES: u64 = 100;
 const PUBLISHED_PASSES_WITH_ONE_TABLE: u64 = 1000;
 
-const END_TO_END: Quantity = Quantity {
-    name: "end to end",
-    unit: SECONDS_UNIT,
-};
-const DECODING_ALONE: Quantity = Quantity {
-    name: "decoding alone",
-    unit: SECONDS_UNIT,
-};
+const END_TO_END: Quantity = Quantity::seconds("end to end");
+const DECODING_ALONE: Quantity = Quantity::seconds("decoding alone");
 
 /// This decodes the slot `alone`, and counts the [Insert messages][manual], which start with `I`.
 ///
@@ -39,8 +36,7 @@ const COUNT_DECODED_INSERTS: &str = "\
 
 pub struct DdlInvalidationParameters {
     unpublished_tables: u64,
-    /// A pass inserts a row into `first` and into each unpublished table. The text for the user
-    /// calls it a round.
+    /// A pass inserts a row into `first` and into each unpublished table.
     passes: u64,
     alters_publication: bool,
 }
@@ -52,22 +48,28 @@ pub struct DdlInvalidation {
 impl Experiment for DdlInvalidation {
     type Parameters = DdlInvalidationParameters;
     const DEFAULT_SHARE: f64 = 1.0;
-    const DEFAULT_REPETITIONS: usize = 10;
+
     const SETTINGS: &[(&str, &str)] = &[("synchronous_standby_names", "2 (*)")];
 
-    fn describe(scale: Scale) -> String {
-        let passes = grouped(scale.apply(PUBLISHED_PASSES));
-        let passes_with_one_table = grouped(scale.apply(PUBLISHED_PASSES_WITH_ONE_TABLE));
+    const FIXED_SETTINGS: &[&str] = SYNCHRONOUS_SETTINGS;
+
+    fn describe(cases: &[Case<DdlInvalidationParameters>]) -> String {
+        let first = grouped(cases[0].parameters.passes);
+        let last = grouped(cases[cases.len() - 1].parameters.passes);
+        let mut times = format!("{last} times");
+        if first != last {
+            times += &format!(" ({first} with no unpublished table)");
+        }
         format!(
             "One transaction inserts a row into a published table and into each unpublished one, \
-             {passes} times ({passes_with_one_table} with no unpublished table). After each round \
+             {times}. After each time \
              another session commits an ALTER PUBLICATION, or in the control does not. End to end \
              lasts until two synchronous subscriptions have confirmed the commit; then one \
              session decodes the same WAL alone."
         )
     }
 
-    fn cases(scale: Scale) -> Vec<Case<DdlInvalidationParameters>> {
+    fn cases(_: &ExperimentRequest, scale: Scale) -> Vec<Case<DdlInvalidationParameters>> {
         let mut cases = Vec::new();
         for unpublished_tables in [0, 10, 100, MAX_UNPUBLISHED_TABLES] {
             let published_passes = match unpublished_tables {
@@ -78,6 +80,7 @@ impl Experiment for DdlInvalidation {
                 cases.push(Case {
                     name: format!("{unpublished_tables}-tables/{variant}"),
                     baseline: format!("{unpublished_tables}-tables/control"),
+                    is_default: unpublished_tables == MAX_UNPUBLISHED_TABLES,
                     parameters: DdlInvalidationParameters {
                         unpublished_tables,
                         passes: scale.apply(published_passes),
@@ -89,8 +92,8 @@ impl Experiment for DdlInvalidation {
         cases
     }
 
-    async fn start(installation: &Installation) -> Result<Self> {
-        let mut servers = ServerPair::start(installation, Self::SETTINGS).await?;
+    async fn start(template: ServerTemplate) -> Result<Self> {
+        let mut servers = ServerPair::start(&template, Self::SETTINGS).await?;
         let create_published = "CREATE TABLE first (round int); CREATE TABLE second (round int)";
         servers.execute_on_both(create_published).await?;
 
@@ -105,7 +108,11 @@ impl Experiment for DdlInvalidation {
         Ok(DdlInvalidation { servers })
     }
 
-    async fn measure(&mut self, parameters: &DdlInvalidationParameters) -> Result<Repetition> {
+    async fn measure(
+        &mut self,
+        parameters: &DdlInvalidationParameters,
+        profiler: Option<&Profiler>,
+    ) -> Result<Repetition> {
         let mut other_session = self.servers.publisher.connect().await?;
         other_session
             .query("SET synchronous_commit = local")
@@ -113,7 +120,9 @@ impl Experiment for DdlInvalidation {
         let create_slot = "SELECT pg_create_logical_replication_slot('alone', 'pgoutput')";
         other_session.query(create_slot).await?;
 
-        let end_to_end_seconds = self.time_end_to_end(parameters, &mut other_session).await?;
+        let end_to_end = self
+            .time_end_to_end(parameters, &mut other_session, profiler)
+            .await?;
         let expected_rows = parameters.passes;
         self.servers
             .check_subscriber("first", None, expected_rows)
@@ -125,11 +134,12 @@ impl Experiment for DdlInvalidation {
         check_row_count("the decoded stream", count.get(0)?, expected_rows)?;
 
         self.clean_up(parameters, other_session).await?;
+        let times = vec![
+            (END_TO_END, end_to_end.seconds),
+            (DECODING_ALONE, decoding_seconds),
+        ];
         Ok(Repetition {
-            samples: vec![
-                (END_TO_END, end_to_end_seconds),
-                (DECODING_ALONE, decoding_seconds),
-            ],
+            samples: [times, end_to_end.samples].concat(),
             arrived_rows: expected_rows,
             note: None,
         })
@@ -137,12 +147,13 @@ impl Experiment for DdlInvalidation {
 }
 
 impl DdlInvalidation {
-    /// Runs the long transaction, and returns the seconds until both subscriptions confirmed it.
+    /// Runs the long transaction, and times it until both subscriptions confirmed it.
     async fn time_end_to_end(
         &mut self,
         parameters: &DdlInvalidationParameters,
         other_session: &mut Connection,
-    ) -> Result<f64> {
+        profiler: Option<&Profiler>,
+    ) -> Result<ReplicationTiming> {
         let inserts = sql_for_each_table(parameters.unpublished_tables, |table| {
             format!("INSERT INTO {table} VALUES (0)")
         });
@@ -161,11 +172,9 @@ impl DdlInvalidation {
             writer.query("COMMIT").await?;
             Ok(())
         };
-        let timing = self
-            .servers
-            .time_replication(&["first", "second"], Streaming::Off, write)
-            .await?;
-        Ok(timing.seconds)
+        self.servers
+            .time_replication(&["first", "second"], Streaming::Off, profiler, write)
+            .await
     }
 
     async fn clean_up(

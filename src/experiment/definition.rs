@@ -2,6 +2,9 @@
 
 use anyhow::Result;
 
+use super::profiler::Profiler;
+use super::request::ExperimentRequest;
+use super::throwaway_server::ServerTemplate;
 use crate::cluster::Installation;
 
 /// A value of this trait holds one build's servers, ready for the cases of an experiment.
@@ -10,31 +13,65 @@ pub trait Experiment: Sized {
     type Parameters;
     /// The default size is this share of the published one.
     const DEFAULT_SHARE: f64;
-    const DEFAULT_REPETITIONS: usize;
+    /// It may be this many times as large as the published one.
+    const LARGEST_SHARE: f64 = 10.0;
     /// These server settings come on top of those that all experiments have.
     const SETTINGS: &[(&str, &str)];
+    /// Its method depends on these settings, so the user cannot change them.
+    const FIXED_SETTINGS: &[&str];
 
-    /// Says in words what one repetition does.
-    fn describe(scale: Scale) -> String;
+    /// Says in words what one repetition of `cases` does. There is at least one.
+    fn describe(cases: &[Case<Self::Parameters>]) -> String;
 
-    fn cases(scale: Scale) -> Vec<Case<Self::Parameters>>;
+    fn cases(request: &ExperimentRequest, scale: Scale) -> Vec<Case<Self::Parameters>>;
+
+    /// These are reported as far as their cases have run.
+    fn contrasts() -> Vec<Contrast> {
+        Vec::new()
+    }
 
     /// Says why a build cannot run a case, if it cannot.
-    fn skip_reason(_: &Self::Parameters, _: &Installation) -> Option<&'static str> {
+    fn skip_reason(_: &Self::Parameters, _: &Installation) -> Option<String> {
         None
     }
 
-    async fn start(installation: &Installation) -> Result<Self>;
+    async fn start(template: ServerTemplate) -> Result<Self>;
 
     /// Runs a case once, and checks what arrived. It leaves nothing that would affect another case.
-    async fn measure(&mut self, parameters: &Self::Parameters) -> Result<Repetition>;
+    async fn measure(
+        &mut self,
+        parameters: &Self::Parameters,
+        profiler: Option<&Profiler>,
+    ) -> Result<Repetition>;
 }
 
 pub struct Case<P> {
     pub name: String,
     /// This names the case to compare with. A case that is a baseline names itself.
     pub baseline: String,
+    /// Whether it runs without `--full` and `--case`.
+    pub is_default: bool,
     pub parameters: P,
+}
+
+/// A contrast answers a question that no case and its baseline do. In each round it divides the
+/// product of the cases `above` by that of the cases `below`.
+pub struct Contrast {
+    pub name: String,
+    pub quantity: Quantity,
+    pub above: Vec<String>,
+    pub below: Vec<String>,
+}
+
+impl Contrast {
+    pub fn between(case: &str, other: &str, quantity: Quantity) -> Contrast {
+        Contrast {
+            name: format!("{case} against {other}"),
+            quantity,
+            above: vec![case.into()],
+            below: vec![other.into()],
+        }
+    }
 }
 
 /// A scale says how large an experiment is, next to the published one.
@@ -59,15 +96,34 @@ pub struct Quantity {
 }
 
 pub const SECONDS_UNIT: &str = "s";
+pub const BYTES_UNIT: &str = "B";
+pub const PER_SECOND_UNIT: &str = "tps";
 
-pub const TIME: Quantity = Quantity {
-    name: "time",
-    unit: SECONDS_UNIT,
-};
+impl Quantity {
+    pub const fn seconds(name: &'static str) -> Quantity {
+        Quantity {
+            name,
+            unit: SECONDS_UNIT,
+        }
+    }
+
+    pub const fn bytes(name: &'static str) -> Quantity {
+        Quantity {
+            name,
+            unit: BYTES_UNIT,
+        }
+    }
+}
+
+pub const TIME: Quantity = Quantity::seconds("time");
+pub const WAL: Quantity = Quantity::bytes("WAL");
+pub const SPILLED: Quantity = Quantity::bytes("spilled");
+
+pub type Samples = Vec<(Quantity, f64)>;
 
 pub struct Repetition {
-    /// Every repetition of a case has the same quantities, in the same order.
-    pub samples: Vec<(Quantity, f64)>,
+    /// Every repetition of a case has the same quantities.
+    pub samples: Samples,
     pub arrived_rows: u64,
     /// The note says what a reader of these samples should know.
     pub note: Option<&'static str>,

@@ -2,12 +2,12 @@
 
 use std::{env, fs, thread};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 /// This is part of the experiment file. Whatever cannot be detected is left out.
 #[skip_serializing_none]
-#[derive(Serialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Hardware {
     pub system: String,
     pub cpu: Option<String>,

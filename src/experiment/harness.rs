@@ -1,6 +1,7 @@
 //! The harness runs every case on every build in rounds, so that a machine that drifts affects all
-//! alike. The first round only warms up.
+//! alike. The first round only warms up, and a profiler gets a round of its own.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -11,36 +12,39 @@ use super::definition::{Case, Experiment, Scale};
 use super::request::{Build, ExperimentRequest};
 use super::results::{ExperimentConfig, ExperimentResults, SkippedCase};
 use super::selection::select_cases;
+use super::stopping::StoppedBy;
 use super::summary::{TrialRecord, summarize};
-use super::throwaway_server::COMMON_SETTINGS;
+use super::throwaway_server::{COMMON_SETTINGS, ServerTemplate};
 use super::time_left::TimeLeftEstimator;
 use super::wrong_rows::WrongRows;
 use crate::model::Verdict;
 use crate::model::units::figure;
 
-/// An experiment may be this many times as large as the published one.
-const MAX_SHARE_OF_PUBLISHED: f64 = 10.0;
-const WARM_UP_ROUND: usize = 0;
+/// No experiment works with the user's values of these.
+const FIXED_SETTINGS: [&str; 2] = ["wal_level", "port"];
+
+/// The next round is expected to take up to this many times as long as the last.
+const ROUND_ALLOWANCE: f64 = 1.5;
 
 pub trait ExperimentObserver {
     fn before_repetition(&mut self, next: &NextRepetition);
     fn after_round(&mut self, results: &ExperimentResults);
 }
 
-pub struct NextRepetition<'a> {
-    /// The rounds that count are numbered from 1 to `rounds`.
-    pub round: usize,
-    pub rounds: usize,
-    pub case: &'a str,
-    pub build: &'a str,
-    /// This is an estimate for the whole experiment. The first repetition has none.
-    pub time_left: Option<Duration>,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Round {
+    WarmUp,
+    Profile,
+    /// These are numbered from 1.
+    Counted(usize),
 }
 
-impl NextRepetition<'_> {
-    pub fn is_warm_up(&self) -> bool {
-        self.round == WARM_UP_ROUND
-    }
+pub struct NextRepetition<'a> {
+    pub round: Round,
+    pub case: &'a str,
+    pub build: &'a str,
+    /// This is the longest that the whole experiment is expected to go on.
+    pub time_left: Option<Duration>,
 }
 
 pub async fn run<E: Experiment>(
@@ -49,17 +53,43 @@ pub async fn run<E: Experiment>(
     observer: &mut impl ExperimentObserver,
 ) -> Result<ExperimentResults> {
     let scale = requested_scale::<E>(request)?;
-    let cases = select_cases(E::cases(scale), &request.case_patterns)?;
-    let settings = [COMMON_SETTINGS, E::SETTINGS].concat();
+    let cases = select_cases(
+        E::cases(request, scale),
+        &request.case_patterns,
+        request.full_size,
+    )?;
     let config = ExperimentConfig {
-        method: E::describe(scale),
+        method: E::describe(&cases),
         share_of_published_size: scale.share_of_published,
-        repetitions: request.repetitions.unwrap_or(E::DEFAULT_REPETITIONS),
-        settings: settings.into_iter().collect(),
+        repetitions: request.stopping_rule.rounds.unwrap_or(0),
+        precision: Some(request.stopping_rule.precision()),
+        settings: all_settings::<E>(request)?,
     };
     let mut harness = Harness::<E>::new(request, &cases, config);
     let ending = harness.run_rounds(cancel, observer).await;
     Ok(harness.conclude(ending))
+}
+
+fn all_settings<E: Experiment>(request: &ExperimentRequest) -> Result<BTreeMap<String, String>> {
+    let mut varied = Vec::new();
+    if let Some(custom) = &request.custom {
+        varied.extend(custom.variations.iter().map(|choices| choices[0].name()));
+    }
+    let given = request.settings.iter().map(|(name, _)| name.as_str());
+    for name in given.chain(varied.iter().copied()) {
+        ensure!(
+            !FIXED_SETTINGS.contains(&name) && !E::FIXED_SETTINGS.contains(&name),
+            "{} depends on its own value of {name}: leave that out",
+            request.name
+        );
+    }
+    let mut settings = BTreeMap::new();
+    for (name, value) in [COMMON_SETTINGS, E::SETTINGS].concat() {
+        settings.insert(name.to_owned(), value.to_owned());
+    }
+    settings.extend(request.settings.iter().cloned());
+    settings.retain(|name, _| !varied.contains(&name.as_str()));
+    Ok(settings)
 }
 
 fn requested_scale<E: Experiment>(request: &ExperimentRequest) -> Result<Scale> {
@@ -70,10 +100,9 @@ fn requested_scale<E: Experiment>(request: &ExperimentRequest) -> Result<Scale> 
     };
     let share_of_published = base_share * request.size_factor;
     ensure!(
-        share_of_published <= MAX_SHARE_OF_PUBLISHED,
-        "that is past the limit of {MAX_SHARE_OF_PUBLISHED} times the published size: give a \
-         --scale of at most {}",
-        figure(MAX_SHARE_OF_PUBLISHED / base_share)
+        share_of_published <= E::LARGEST_SHARE,
+        "that size is past the limit: give a --scale of at most {}",
+        figure(E::LARGEST_SHARE / base_share)
     );
     Ok(Scale { share_of_published })
 }
@@ -87,16 +116,17 @@ struct Trial<'a, P> {
 
 /// The rounds can end in these ways without an error.
 enum RoundsEnding {
-    Completed,
+    Completed(StoppedBy),
     AllSkipped,
     Interrupted,
 }
 
 struct Harness<'a, E: Experiment> {
-    builds: &'a [Build],
+    request: &'a ExperimentRequest,
     trials: Vec<Trial<'a, E::Parameters>>,
     results: ExperimentResults,
     started: Instant,
+    estimator: TimeLeftEstimator,
 }
 
 impl<'a, E: Experiment> Harness<'a, E> {
@@ -129,8 +159,11 @@ impl<'a, E: Experiment> Harness<'a, E> {
                 });
             }
         }
+        let uncounted_rounds = 1 + usize::from(request.profiler.is_some());
+        let rounds = uncounted_rounds + request.stopping_rule.certain_rounds();
         Harness {
-            builds: &request.builds,
+            request,
+            estimator: TimeLeftEstimator::new(trials.len(), rounds),
             trials,
             results,
             started: Instant::now(),
@@ -145,45 +178,90 @@ impl<'a, E: Experiment> Harness<'a, E> {
         if self.trials.is_empty() {
             return Ok(RoundsEnding::AllSkipped);
         }
-        let mut servers_by_build = try_join_all(self.builds.iter().map(start_servers::<E>)).await?;
-        let rounds = self.results.config.repetitions;
-        let mut estimator = TimeLeftEstimator::new(self.trials.len(), rounds + 1);
-        let mut order: Vec<usize> = (0..self.trials.len()).collect();
-        for round in WARM_UP_ROUND..=rounds {
-            for &trial_index in &order {
-                let trial = &mut self.trials[trial_index];
-                let case = trial.record.case;
-                let build = trial.record.build;
-                observer.before_repetition(&NextRepetition {
-                    round,
-                    rounds,
-                    case,
-                    build,
-                    time_left: estimator.time_left(),
-                });
-
-                let started = Instant::now();
-                let measuring = servers_by_build[trial.build_index].measure(trial.parameters);
-                let Some(measured) = cancel.run_until_cancelled(measuring).await else {
-                    return Ok(RoundsEnding::Interrupted);
-                };
-                let repetition = measured.with_context(|| format!("{case} on {build}"))?;
-                if round != WARM_UP_ROUND {
-                    trial.record.repetitions.push(repetition);
-                }
-                estimator.record(trial_index, started.elapsed());
+        let request = self.request;
+        let starts = request
+            .builds
+            .iter()
+            .map(|build| start_servers::<E>(request, build));
+        let mut servers_by_build = try_join_all(starts).await?;
+        let mut round = Round::WarmUp;
+        loop {
+            let round_started = Instant::now();
+            let running = self.run_round(round, &mut servers_by_build, observer);
+            let Some(result) = cancel.run_until_cancelled(running).await else {
+                return Ok(RoundsEnding::Interrupted);
+            };
+            result?;
+            if let Round::Counted(number) = round {
+                self.results.config.repetitions = request.stopping_rule.rounds.unwrap_or(number);
             }
-            // The order is reversed so that no case and no build always has the same predecessor.
-            order.reverse();
             self.update_results();
             observer.after_round(&self.results);
+            round = match round {
+                Round::WarmUp if request.profiler.is_some() => Round::Profile,
+                Round::WarmUp | Round::Profile => Round::Counted(1),
+                Round::Counted(number) => {
+                    let next_ends =
+                        self.started.elapsed() + round_started.elapsed().mul_f64(ROUND_ALLOWANCE);
+                    let widest = self.results.widest_interval();
+                    if let Some(cause) = request.stopping_rule.decide(number, widest, next_ends) {
+                        return Ok(RoundsEnding::Completed(cause));
+                    }
+                    Round::Counted(number + 1)
+                }
+            };
         }
-        Ok(RoundsEnding::Completed)
+    }
+
+    async fn run_round(
+        &mut self,
+        round: Round,
+        servers_by_build: &mut [E],
+        observer: &mut impl ExperimentObserver,
+    ) -> Result<()> {
+        let mut order: Vec<usize> = (0..self.trials.len()).collect();
+        // No case and no build must always have the same predecessor.
+        if matches!(round, Round::Counted(number) if number % 2 == 1) {
+            order.reverse();
+        }
+        for trial_index in order {
+            let time_left = self.time_left();
+            let trial = &mut self.trials[trial_index];
+            let TrialRecord { case, build, .. } = trial.record;
+            observer.before_repetition(&NextRepetition {
+                round,
+                case,
+                build,
+                time_left,
+            });
+            let mut profiler = None;
+            if let (Round::Profile, Some(wanted)) = (round, &self.request.profiler) {
+                profiler = Some(wanted.for_trial(case, build));
+            }
+
+            let started = Instant::now();
+            let servers = &mut servers_by_build[trial.build_index];
+            let measured = servers.measure(trial.parameters, profiler.as_ref()).await;
+            let repetition = measured.with_context(|| format!("{case} on {build}"))?;
+            if let Round::Counted(_) = round {
+                trial.record.repetitions.push(repetition);
+            }
+            self.estimator.record(trial_index, started.elapsed());
+        }
+        Ok(())
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        let limit = self.request.stopping_rule.time_limit();
+        let until_limit = limit.map(|limit| limit.saturating_sub(self.started.elapsed()));
+        self.estimator.time_left().max(until_limit)
     }
 
     fn update_results(&mut self) {
-        let records = self.trials.iter().map(|trial| &trial.record);
-        self.results.cases = summarize(records);
+        let records: Vec<&TrialRecord> = self.trials.iter().map(|trial| &trial.record).collect();
+        let precision = self.request.stopping_rule.precision();
+        (self.results.cases, self.results.contrasts) =
+            summarize(&records, &E::contrasts(), precision);
         self.results.elapsed_seconds = self.started.elapsed().as_secs_f64();
     }
 
@@ -192,7 +270,8 @@ impl<'a, E: Experiment> Harness<'a, E> {
         let mut results = self.results;
         debug_assert_eq!(results.verdict, Verdict::Inconclusive);
         match ending {
-            Ok(RoundsEnding::Completed) => {
+            Ok(RoundsEnding::Completed(cause)) => {
+                results.stopped_by = Some(cause);
                 results.complete = true;
                 results.verdict = Verdict::Pass;
             }
@@ -214,8 +293,12 @@ impl<'a, E: Experiment> Harness<'a, E> {
     }
 }
 
-async fn start_servers<E: Experiment>(build: &Build) -> Result<E> {
-    E::start(&build.installation)
+async fn start_servers<E: Experiment>(request: &ExperimentRequest, build: &Build) -> Result<E> {
+    let template = ServerTemplate {
+        installation: build.installation.clone(),
+        user_settings: request.settings.clone(),
+    };
+    E::start(template)
         .await
         .with_context(|| format!("cannot set up {}", build.label))
 }

@@ -4,8 +4,11 @@
 
 use anyhow::Result;
 
-use super::definition::{Case, Experiment, Repetition, Scale, TIME};
+use super::definition::{Case, Contrast, Experiment, Repetition, Scale, TIME};
+use super::profiler::Profiler;
+use super::request::ExperimentRequest;
 use super::server_pair::ServerPair;
+use super::throwaway_server::ServerTemplate;
 use crate::cluster::Installation;
 use crate::connect::Connection;
 use crate::model::units::grouped;
@@ -51,29 +54,36 @@ pub struct ParallelApply {
 
 impl Experiment for ParallelApply {
     type Parameters = ParallelApplyParameters;
-    const DEFAULT_SHARE: f64 = 0.008;
-    const DEFAULT_REPETITIONS: usize = 10;
+    const DEFAULT_SHARE: f64 = 0.06;
     const SETTINGS: &[(&str, &str)] = &[("synchronous_standby_names", "*")];
 
-    fn describe(scale: Scale) -> String {
+    const FIXED_SETTINGS: &[&str] = &[
+        "synchronous_commit",
+        "synchronous_standby_names",
+        "logical_decoding_work_mem",
+    ];
+
+    fn describe(cases: &[Case<ParallelApplyParameters>]) -> String {
         format!(
             "Time until a synchronous subscriber has applied one transaction of {} rows, by the \
              share undone with ROLLBACK TO SAVEPOINT, logical_decoding_work_mem and the \
              subscription's streaming mode.",
-            grouped(scale.apply(PUBLISHED_ROWS))
+            grouped(cases[0].parameters.inserted_rows)
         )
     }
 
-    fn cases(scale: Scale) -> Vec<Case<ParallelApplyParameters>> {
+    fn cases(_: &ExperimentRequest, scale: Scale) -> Vec<Case<ParallelApplyParameters>> {
         let inserted_rows = scale.apply(PUBLISHED_ROWS);
         let mut cases = Vec::new();
         for decoding_work_mem in ["64kB", "256kB", "64MB"] {
             for rolled_back_percent in [10, 20, 30, 50] {
                 let group = format!("{rolled_back_percent}%/{decoding_work_mem}");
+                let is_default_group = ["10%/64kB", "50%/64kB"].contains(&group.as_str());
                 for streaming in [Streaming::Off, Streaming::On, Streaming::Parallel] {
                     cases.push(Case {
                         name: format!("{group}/{streaming}"),
                         baseline: format!("{group}/{}", Streaming::On),
+                        is_default: is_default_group && streaming != Streaming::Off,
                         parameters: ParallelApplyParameters {
                             inserted_rows,
                             rolled_back_rows: inserted_rows * rolled_back_percent / 100,
@@ -87,19 +97,28 @@ impl Experiment for ParallelApply {
         cases
     }
 
+    fn contrasts() -> Vec<Contrast> {
+        vec![Contrast {
+            name: "parallel's ratio to on at 64kB, with 50% undone against 10%".into(),
+            quantity: TIME,
+            above: vec!["50%/64kB/parallel".into(), "10%/64kB/on".into()],
+            below: vec!["50%/64kB/on".into(), "10%/64kB/parallel".into()],
+        }]
+    }
+
     fn skip_reason(
         parameters: &ParallelApplyParameters,
         installation: &Installation,
-    ) -> Option<&'static str> {
+    ) -> Option<String> {
         let (major, _minor) = installation.version;
         if parameters.streaming == Streaming::Parallel && major < 16 {
-            return Some("parallel apply needs PostgreSQL 16");
+            return Some("parallel apply needs PostgreSQL 16".into());
         }
         None
     }
 
-    async fn start(installation: &Installation) -> Result<Self> {
-        let mut servers = ServerPair::start(installation, Self::SETTINGS).await?;
+    async fn start(template: ServerTemplate) -> Result<Self> {
+        let mut servers = ServerPair::start(&template, Self::SETTINGS).await?;
         let create_table = "CREATE TABLE large (id int PRIMARY KEY, a bigint, b float8, c float8)";
         servers.execute_on_both(create_table).await?;
         let create_publication = "CREATE PUBLICATION large FOR TABLE large";
@@ -107,7 +126,11 @@ impl Experiment for ParallelApply {
         Ok(ParallelApply { servers })
     }
 
-    async fn measure(&mut self, parameters: &ParallelApplyParameters) -> Result<Repetition> {
+    async fn measure(
+        &mut self,
+        parameters: &ParallelApplyParameters,
+        profiler: Option<&Profiler>,
+    ) -> Result<Repetition> {
         let servers = &mut self.servers;
         // The walsender logs in as this role, and takes the setting from it.
         let set_work_mem = format!(
@@ -122,7 +145,7 @@ impl Experiment for ParallelApply {
             Ok(())
         };
         let timing = servers
-            .time_replication(&["large"], parameters.streaming, write)
+            .time_replication(&["large"], parameters.streaming, profiler, write)
             .await?;
 
         let kept_rows = parameters.inserted_rows - parameters.rolled_back_rows;
@@ -134,7 +157,7 @@ impl Experiment for ParallelApply {
             note = Some(NOT_STREAMED_NOTE);
         }
         Ok(Repetition {
-            samples: vec![(TIME, timing.seconds)],
+            samples: [vec![(TIME, timing.seconds)], timing.samples].concat(),
             arrived_rows: kept_rows,
             note,
         })

@@ -4,9 +4,12 @@
 
 use anyhow::Result;
 
-use super::definition::{Case, Experiment, Repetition, Scale, TIME};
+use super::definition::{Case, Contrast, Experiment, Repetition, Scale, TIME};
 use super::numbered_tables::{sql_for_each_table, table_name, table_names};
-use super::server_pair::ServerPair;
+use super::profiler::Profiler;
+use super::request::ExperimentRequest;
+use super::server_pair::{SYNCHRONOUS_SETTINGS, ServerPair};
+use super::throwaway_server::ServerTemplate;
 use crate::cluster::Installation;
 use crate::connect::Connection;
 use crate::model::units::grouped;
@@ -65,6 +68,21 @@ impl InsertPattern {
     /// Returns how many rows are written. Their keys run from 1 to this number.
     fn total_rows(self) -> u64 {
         self.filterable_rows + 1
+    }
+
+    fn describe(self) -> String {
+        let rows = grouped(self.total_rows());
+        let mut text = format!("{rows} transactions of one row");
+        if self.is_one_statement {
+            text = format!("one INSERT of {rows} rows");
+        }
+        if self.tables > 1 {
+            text += &format!(", over {} tables", self.tables);
+        }
+        if self.alters_table {
+            text += ", each with an ALTER TABLE";
+        }
+        format!("{}: {text}.", self.name)
     }
 
     async fn write(self, writer: &mut Connection) -> Result<()> {
@@ -128,23 +146,25 @@ pub struct RowFilter {
 
 impl Experiment for RowFilter {
     type Parameters = RowFilterParameters;
-    const DEFAULT_SHARE: f64 = 0.04;
-    const DEFAULT_REPETITIONS: usize = 10;
+    const DEFAULT_SHARE: f64 = 0.1;
     const SETTINGS: &[(&str, &str)] = &[("synchronous_standby_names", "*")];
 
-    fn describe(scale: Scale) -> String {
-        let bulk = grouped(BULK.scaled(scale).total_rows());
-        let small = grouped(SMALL.scaled(scale).total_rows());
-        let ddl = grouped(DDL.scaled(scale).total_rows());
+    const FIXED_SETTINGS: &[&str] = SYNCHRONOUS_SETTINGS;
+
+    fn describe(cases: &[Case<RowFilterParameters>]) -> String {
+        let mut patterns: Vec<String> = cases
+            .iter()
+            .map(|case| case.parameters.pattern.describe())
+            .collect();
+        patterns.dedup();
         format!(
             "Time until a synchronous subscriber has applied everything, by the share of rows \
-             that the filter lets through. bulk: one INSERT of {bulk} rows. small: {small} \
-             transactions of one row. many-tables: the same over {MAX_TABLES} tables. ddl: {ddl} \
-             of them, each with an ALTER TABLE."
+             that the filter lets through. {}",
+            patterns.join(" ")
         )
     }
 
-    fn cases(scale: Scale) -> Vec<Case<RowFilterParameters>> {
+    fn cases(_: &ExperimentRequest, scale: Scale) -> Vec<Case<RowFilterParameters>> {
         let mut cases = Vec::new();
         for pattern in [BULK, SMALL, MANY_TABLES, DDL] {
             let baseline = format!("{}/none", pattern.name);
@@ -156,6 +176,7 @@ impl Experiment for RowFilter {
                 cases.push(Case {
                     name,
                     baseline: baseline.clone(),
+                    is_default: pattern.name == BULK.name,
                     parameters: RowFilterParameters {
                         pattern: pattern.scaled(scale),
                         passing_percent,
@@ -166,19 +187,28 @@ impl Experiment for RowFilter {
         cases
     }
 
+    fn contrasts() -> Vec<Contrast> {
+        let steps = [
+            ("bulk/50%", "bulk/75%"),
+            ("bulk/25%", "bulk/50%"),
+            ("bulk/0%", "bulk/25%"),
+        ];
+        Vec::from(steps.map(|(case, wider)| Contrast::between(case, wider, TIME)))
+    }
+
     fn skip_reason(
         parameters: &RowFilterParameters,
         installation: &Installation,
-    ) -> Option<&'static str> {
+    ) -> Option<String> {
         let (major, _minor) = installation.version;
         if parameters.passing_percent.is_some() && major < 15 {
-            return Some("row filters need PostgreSQL 15");
+            return Some("row filters need PostgreSQL 15".into());
         }
         None
     }
 
-    async fn start(installation: &Installation) -> Result<Self> {
-        let mut servers = ServerPair::start(installation, Self::SETTINGS).await?;
+    async fn start(template: ServerTemplate) -> Result<Self> {
+        let mut servers = ServerPair::start(&template, Self::SETTINGS).await?;
         let columns = "key int, value text, data jsonb, PRIMARY KEY (key, value)";
         let create_tables = sql_for_each_table(MAX_TABLES, |table| {
             format!("CREATE TABLE {table} ({columns})")
@@ -187,7 +217,11 @@ impl Experiment for RowFilter {
         Ok(RowFilter { servers })
     }
 
-    async fn measure(&mut self, parameters: &RowFilterParameters) -> Result<Repetition> {
+    async fn measure(
+        &mut self,
+        parameters: &RowFilterParameters,
+        profiler: Option<&Profiler>,
+    ) -> Result<Repetition> {
         let servers = &mut self.servers;
         let pattern = parameters.pattern;
         let create_publication = parameters.create_publication_sql();
@@ -195,7 +229,7 @@ impl Experiment for RowFilter {
 
         let write = async |writer: &mut Connection| pattern.write(writer).await;
         let timing = servers
-            .time_replication(&["filtered"], Streaming::Off, write)
+            .time_replication(&["filtered"], Streaming::Off, profiler, write)
             .await?;
 
         let selects = sql_for_each_table(pattern.tables, |table| format!("TABLE {table}"));
@@ -210,7 +244,7 @@ impl Experiment for RowFilter {
         let clean_up = format!("DROP PUBLICATION IF EXISTS filtered; TRUNCATE {tables}");
         servers.execute_on_both(&clean_up).await?;
         Ok(Repetition {
-            samples: vec![(TIME, timing.seconds)],
+            samples: [vec![(TIME, timing.seconds)], timing.samples].concat(),
             arrived_rows: passing_rows,
             note: None,
         })

@@ -4,11 +4,17 @@ use anyhow::{Result, bail};
 
 use super::definition::Case;
 
-/// Returns the cases that match any of the patterns, or all cases if there is no pattern.
+/// Returns the cases that match any of the patterns, or, without a pattern, the default cases. With `wants_all` every
+/// case is one of those.
 ///
 /// A pattern that matches no case is an error.
-pub fn select_cases<P>(mut cases: Vec<Case<P>>, patterns: &[String]) -> Result<Vec<Case<P>>> {
+pub fn select_cases<P>(
+    mut cases: Vec<Case<P>>,
+    patterns: &[String],
+    wants_all: bool,
+) -> Result<Vec<Case<P>>> {
     if patterns.is_empty() {
+        cases.retain(|case| wants_all || case.is_default);
         return Ok(cases);
     }
     for pattern in patterns {

@@ -2,19 +2,24 @@
 //!
 //! [synchronous]: https://www.postgresql.org/docs/current/warm-standby.html#SYNCHRONOUS-REPLICATION
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use tokio::time::sleep;
 
+use super::definition::{SPILLED, Samples, WAL};
 use super::fingerprint::fingerprint;
-use super::throwaway_server::ThrowawayServer;
+use super::profiler::{Pids, Profiler};
+use super::throwaway_server::{ServerTemplate, ThrowawayServer};
+use super::timed_part::time_part;
 use super::wrong_rows::{WrongRows, check_row_count};
-use crate::cluster::Installation;
+
 use crate::connect::Connection;
 use crate::replication::Streaming;
-
 use crate::server::subscription::{NewSubscription, wait_until_streaming};
+
+/// With other values of these, a commit would not wait for the subscriber.
+pub const SYNCHRONOUS_SETTINGS: &[&str] = &["synchronous_commit", "synchronous_standby_names"];
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 const STREAMING_WALSENDERS: &str =
@@ -29,18 +34,20 @@ pub struct ServerPair {
 
 pub struct ReplicationTiming {
     pub seconds: f64,
+    /// These are all that it measured beside the time.
+    pub samples: Samples,
     pub used_parallel_worker: bool,
 }
 
 impl ServerPair {
     /// Starts both servers. `publisher_settings` must make the subscriptions synchronous.
     pub async fn start(
-        installation: &Installation,
+        template: &ServerTemplate,
         publisher_settings: &[(&'static str, &'static str)],
     ) -> Result<ServerPair> {
         let (publisher, subscriber) = tokio::try_join!(
-            ThrowawayServer::start(installation, publisher_settings),
-            ThrowawayServer::start(installation, &[])
+            ThrowawayServer::start(template, publisher_settings),
+            ThrowawayServer::start(template, &[])
         )?;
         Ok(ServerPair {
             subscriber,
@@ -54,11 +61,13 @@ impl ServerPair {
     }
 
     /// Subscribes to each publication, and times `write` on a session whose commits return only
-    /// when the subscriber has applied them. The subscriptions are gone afterwards.
+    /// when the subscriber has applied them. The subscriptions are gone afterwards. A profiler
+    /// gets the processes of the first.
     pub async fn time_replication(
         &mut self,
         publications: &[&str],
         streaming: Streaming,
+        profiler: Option<&Profiler>,
         write: impl AsyncFnOnce(&mut Connection) -> Result<()>,
     ) -> Result<ReplicationTiming> {
         self.execute_on_both("CHECKPOINT").await?;
@@ -66,27 +75,39 @@ impl ServerPair {
         let mut writer = self.publisher.connect().await?;
         let watcher = self.publisher.connect().await?;
 
-        let started = Instant::now();
-        tokio::select! {
-            result = write(&mut writer) => result?,
-            result = self.fail_when_a_walsender_stops(watcher, &walsender_pids) => result?,
-        }
-        let seconds = started.elapsed().as_secs_f64();
+        let pids = Pids {
+            walsender: walsender_pids.first().copied(),
+            apply_worker: self.subscriber.apply_worker(publications[0]).await?,
+        };
+        let first_lsn = self.publisher.insert_lsn().await?;
+        let work = async {
+            tokio::select! {
+                result = write(&mut writer) => result,
+                result = self.fail_when_a_walsender_stops(watcher, walsender_pids) => result,
+            }
+        };
+        let clusters = [&self.publisher.cluster, &self.subscriber.cluster];
+        let timed = time_part(&clusters, profiler, pids, work).await?;
 
         writer.close();
+        let mut samples = timed.process_samples();
+        let wal_bytes = self.publisher.insert_lsn().await?.bytes_since(first_lsn);
+        samples.push((WAL, wal_bytes as f64));
+        samples.push((SPILLED, self.publisher.spilled_bytes().await? as f64));
         let parallel_workers = self.subscriber.query_count(COUNT_PARALLEL_WORKERS).await?;
         for name in publications {
             let sql = format!("DROP SUBSCRIPTION {name}");
             self.subscriber.execute(&sql).await?;
         }
         Ok(ReplicationTiming {
-            seconds,
+            seconds: timed.seconds,
+            samples,
             used_parallel_worker: parallel_workers > 0,
         })
     }
 
     /// Gives each publication a subscription and a slot of the same name. It returns the process
-    /// ids of the walsenders in ascending order, once all of them are streaming.
+    /// ids of the walsenders, once all of them are streaming.
     async fn subscribe(&mut self, publications: &[&str], streaming: Streaming) -> Result<Vec<u32>> {
         // With its default `synchronous_commit`, a subscriber reports a commit only when the WAL
         // writer next wakes. See https://www.postgresql.org/docs/current/wal-async-commit.html
@@ -97,7 +118,7 @@ impl ServerPair {
             let subscription = NewSubscription {
                 name,
                 conninfo: &conninfo,
-                publication: name,
+                publications: &[name],
                 slot: name,
                 options: &options,
             };
@@ -113,7 +134,7 @@ impl ServerPair {
                 None => bail!("a subscription did not start. {}", self.last_errors()),
             }
         }
-        walsender_pids.sort_unstable();
+
         Ok(walsender_pids)
     }
 
@@ -122,9 +143,9 @@ impl ServerPair {
     async fn fail_when_a_walsender_stops(
         &self,
         mut connection: Connection,
-        walsender_pids: &[u32],
+        mut walsender_pids: Vec<u32>,
     ) -> Result<()> {
-        debug_assert!(walsender_pids.is_sorted());
+        walsender_pids.sort_unstable();
         loop {
             sleep(WATCH_INTERVAL).await;
             let streaming_pids: Vec<u32> = connection.query_column(STREAMING_WALSENDERS).await?;
@@ -135,12 +156,10 @@ impl ServerPair {
     }
 
     fn last_errors(&self) -> String {
-        let publisher = self.publisher.cluster.last_error();
-        let subscriber = self.subscriber.cluster.last_error();
         format!(
             "The publisher's log has: {}. The subscriber's has: {}",
-            publisher.as_deref().unwrap_or("no error"),
-            subscriber.as_deref().unwrap_or("no error")
+            self.publisher.last_error(),
+            self.subscriber.last_error()
         )
     }
 

@@ -1,31 +1,50 @@
-//! Results are trimmed means, and a difference of two has [Yuen's] confidence interval. Neither is
-//! moved much by the odd repetition that something else on the machine disturbed.
+//! Results are trimmed means, which the odd repetition that something else on the machine disturbed
+//! hardly moves. Their confidence intervals are Tukey and McLaughlin's for pairs, and [Yuen's]
+//! otherwise.
 //!
 //! [Yuen's]: https://doi.org/10.1093/biomet/61.1.165
 
-use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
 /// If nothing truly differs, this is the chance that no comparison of an experiment shows a change.
 pub const CONFIDENCE: f64 = 0.95;
+/// An experiment stops once its intervals are narrow, which favours rounds that agree by chance. So
+/// intervals of pairs take only this share of the risk that [`CONFIDENCE`] allows.
+const RISK_SHARE_WITH_STOPPING: f64 = 0.4;
 const MIN_SAMPLES_TO_TRIM: usize = 5;
 
 /// This says how far a value lies from its baseline, as a share of the baseline.
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Copy)]
 pub struct RelativeChange {
     pub share: f64,
-    /// There is no interval if either side has only one sample.
-    #[serde(flatten)]
+    /// A single sample gives none.
     pub interval: Option<ConfidenceInterval>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Copy)]
 pub struct ConfidenceInterval {
     pub low: f64,
     pub high: f64,
-    /// This is set if the interval includes zero.
-    pub within_noise: bool,
+}
+
+impl ConfidenceInterval {
+    pub fn half_width(self) -> f64 {
+        (self.high - self.low) / 2.0
+    }
+}
+
+impl RelativeChange {
+    /// `to_share` turns a value on the scale of `centre` and `margin` into a share.
+    fn around(centre: f64, margin: Option<f64>, to_share: impl Fn(f64) -> f64) -> RelativeChange {
+        RelativeChange {
+            share: to_share(centre),
+            interval: margin.map(|margin| ConfidenceInterval {
+                low: to_share(centre - margin),
+                high: to_share(centre + margin),
+            }),
+        }
+    }
 }
 
 /// Returns the samples in order, without a tenth at each end. From five samples on, at least one
@@ -74,56 +93,93 @@ fn standard_error(samples: &[f64]) -> Option<StandardError> {
     })
 }
 
-/// Returns half the width of the interval for the difference of two trimmed means.
-fn margin_of_error(baseline: &[f64], samples: &[f64], significance_level: f64) -> Option<f64> {
-    let first = standard_error(baseline)?;
-    let second = standard_error(samples)?;
-    let squared_error = first.squared + second.squared;
-    if squared_error == 0.0 {
-        return Some(0.0);
+impl StandardError {
+    /// Returns half the width of an interval that misses the truth with the chance `risk`.
+    fn margin(&self, risk: f64) -> Option<f64> {
+        if self.squared == 0.0 {
+            return Some(0.0);
+        }
+        let distribution = StudentsT::new(0.0, 1.0, self.degrees_of_freedom).ok()?;
+        Some(distribution.inverse_cdf(1.0 - risk / 2.0) * self.squared.sqrt())
     }
-    // This is the Welch-Satterthwaite equation.
-    let degrees_of_freedom = squared_error.powi(2)
-        / (first.squared.powi(2) / first.degrees_of_freedom
-            + second.squared.powi(2) / second.degrees_of_freedom);
-    let distribution = StudentsT::new(0.0, 1.0, degrees_of_freedom).ok()?;
-    let critical_value = distribution.inverse_cdf(1.0 - significance_level / 2.0);
-    Some(critical_value * squared_error.sqrt())
 }
 
-/// Compares `samples` with `baseline`. It returns `None` unless the baseline is above zero.
-///
-/// All `comparison_count` comparisons of an experiment share one significance level (Bonferroni).
-/// Otherwise one in twenty would show a change between a build and itself.
-pub fn relative_change(
+/// Returns the standard error of the difference of two trimmed means.
+fn error_of_difference(baseline: &[f64], samples: &[f64]) -> Option<StandardError> {
+    let first = standard_error(baseline)?;
+    let second = standard_error(samples)?;
+    let squared = first.squared + second.squared;
+    // This is the Welch-Satterthwaite equation.
+    let degrees_of_freedom = squared.powi(2)
+        / (first.squared.powi(2) / first.degrees_of_freedom
+            + second.squared.powi(2) / second.degrees_of_freedom);
+    Some(StandardError {
+        squared,
+        degrees_of_freedom,
+    })
+}
+
+/// All comparisons of an experiment share one risk (Bonferroni). Otherwise one in twenty would show
+/// a change between a build and itself.
+fn risk_of_each(comparison_count: usize) -> f64 {
+    debug_assert!(comparison_count > 0);
+    (1.0 - CONFIDENCE) / comparison_count as f64
+}
+
+/// Compares each sample with the baseline's of the same round, so that a machine that drifts
+/// cancels out. It returns `None` if there is no pair, or a pair has no ratio.
+pub fn paired_change(
     baseline: &[f64],
     samples: &[f64],
     comparison_count: usize,
 ) -> Option<RelativeChange> {
-    debug_assert!(comparison_count > 0);
+    let mut ratios = Vec::new();
+    for (base, sample) in baseline.iter().zip(samples) {
+        if sample == base {
+            ratios.push(1.0);
+        } else if *base > 0.0 {
+            ratios.push(sample / base);
+        } else {
+            return None;
+        }
+    }
+    if ratios.is_empty() {
+        return None;
+    }
+    // As logarithms, twice and half are equally far from the same. A ratio of 0 has none.
+    let (values, to_share): (Vec<f64>, fn(f64) -> f64) = if ratios.iter().all(|ratio| *ratio > 0.0)
+    {
+        (ratios.iter().map(|ratio| ratio.ln()).collect(), f64::exp_m1)
+    } else {
+        (ratios, |ratio| ratio - 1.0)
+    };
+    let risk = risk_of_each(comparison_count) * RISK_SHARE_WITH_STOPPING;
+    let margin = standard_error(&values).and_then(|error| error.margin(risk));
+    let mut change = RelativeChange::around(trimmed_mean(&values), margin, to_share);
+    // Two rounds that disagree can give a bound that no number holds.
+    change
+        .interval
+        .take_if(|interval| !interval.high.is_finite());
+    Some(change)
+}
+
+/// Compares samples that have no rounds in common. It returns `None` if there is no ratio.
+pub fn unpaired_change(
+    baseline: &[f64],
+    samples: &[f64],
+    comparison_count: usize,
+) -> Option<RelativeChange> {
     let baseline_mean = trimmed_mean(baseline);
     if baseline_mean <= 0.0 {
         return None;
     }
-    let share = trimmed_mean(samples) / baseline_mean - 1.0;
-    let significance_level = (1.0 - CONFIDENCE) / comparison_count as f64;
-    let Some(margin) = margin_of_error(baseline, samples, significance_level) else {
-        return Some(RelativeChange {
-            share,
-            interval: None,
-        });
-    };
-    let low = share - margin / baseline_mean;
-    let high = share + margin / baseline_mean;
-    let interval = ConfidenceInterval {
-        low,
-        high,
-        within_noise: low <= 0.0 && 0.0 <= high,
-    };
-    Some(RelativeChange {
-        share,
-        interval: Some(interval),
-    })
+    let risk = risk_of_each(comparison_count);
+    let margin = error_of_difference(baseline, samples).and_then(|error| error.margin(risk));
+    Some(RelativeChange::around(
+        trimmed_mean(samples),
+        margin,
+        |mean| mean / baseline_mean - 1.0,
+    ))
 }
 
 #[cfg(test)]
@@ -156,35 +212,56 @@ mod tests {
     /// `scipy.stats.ttest_ind(samples, baseline, equal_var=False, trim=0.1)`.
     #[test]
     fn intervals_agree_with_scipy() {
-        for (baseline, samples, comparison_count, share, margin, within_noise) in [
-            (&SLOW[..], &FAST[..], 1, -0.260_681_1, 0.032_403_2, false),
-            (&SLOW, &FAST, 20, -0.260_681_1, 0.056_022_0, false),
+        for (baseline, samples, comparison_count, share, margin) in [
+            (&SLOW[..], &FAST[..], 1, -0.260_681_1, 0.032_403_2),
+            (&SLOW, &FAST, 20, -0.260_681_1, 0.056_022_0),
             (
                 &[3.0, 4.0, 5.0, 8.0],
                 &[4.0, 6.0, 11.0],
                 1,
                 0.4,
                 1.472_739_4,
-                true,
             ),
         ] {
-            let change = relative_change(baseline, samples, comparison_count).unwrap();
+            let change = unpaired_change(baseline, samples, comparison_count).unwrap();
             let interval = change.interval.unwrap();
             assert_near(interval.low, share - margin);
             assert_near(interval.high, share + margin);
-            assert_eq!(interval.within_noise, within_noise);
         }
     }
 
     #[test]
+    fn pairs_cancel_a_drift_that_hides_the_change_from_unpaired_samples() {
+        let baseline = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
+        let samples = [1.11, 2.18, 3.33, 4.36, 5.55, 6.54];
+        let paired = paired_change(&baseline, &samples, 1)
+            .unwrap()
+            .interval
+            .unwrap();
+        assert!(0.05 < paired.low && paired.high < 0.15, "{paired:?}");
+        let unpaired = unpaired_change(&baseline, &samples, 1)
+            .unwrap()
+            .interval
+            .unwrap();
+        assert!(unpaired.low < 0.0);
+    }
+
+    #[test]
     fn claims_no_more_than_the_samples_allow() {
-        let from_one_sample = relative_change(&[1.0], &[2.0, 2.1], 1).unwrap();
-        assert!(from_one_sample.interval.is_none());
-
-        let from_zero = relative_change(&[0.0, 0.0], &[2.0, 2.1], 1);
-        assert!(from_zero.is_none());
-
-        let between_equals = relative_change(&[2.0, 2.0], &[2.0, 2.0], 1).unwrap();
-        assert!(between_equals.interval.unwrap().within_noise);
+        for compare in [paired_change, unpaired_change] {
+            assert!(compare(&[1.0], &[2.0, 2.1], 1).unwrap().interval.is_none());
+            assert!(compare(&[0.0, 0.0], &[2.0, 2.1], 1).is_none());
+            assert_near(compare(&[2.0, 2.1], &[0.0, 0.0], 1).unwrap().share, -1.0);
+        }
+        assert_near(
+            paired_change(&[0.0, 0.0], &[0.0, 0.0], 1).unwrap().share,
+            0.0,
+        );
+        assert!(
+            paired_change(&[1.0, 1.0], &[1.0, 3.0], 100)
+                .unwrap()
+                .interval
+                .is_none()
+        );
     }
 }

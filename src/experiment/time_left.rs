@@ -26,9 +26,9 @@ impl TimeLeftEstimator {
     /// Records that one repetition of a trial has ended.
     pub fn record(&mut self, trial_index: usize, duration: Duration) {
         let trial = &mut self.trials[trial_index];
-        debug_assert!(trial.repetitions_left > 0);
+
         trial.last_duration = Some(duration);
-        trial.repetitions_left -= 1;
+        trial.repetitions_left = trial.repetitions_left.saturating_sub(1);
     }
 
     /// Returns `None` until a repetition has ended. A trial that has not run yet is assumed to take

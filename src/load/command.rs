@@ -1,4 +1,4 @@
-//! The user's own load tool.
+//! The user's own load tool, or profiler.
 
 use std::ffi::OsString;
 use std::io::{IsTerminal, stdin};
@@ -74,7 +74,7 @@ impl LoadCommand {
             format!("cannot run {program}: check its name, and that it is on PATH")
         })?;
         *group.0.lock() = pid_of(&process);
-        tracing::info!(pid = process.id(), "started the load command");
+        tracing::info!(pid = process.id(), "started a command");
         Ok(LoadCommand {
             program,
             process,
@@ -91,17 +91,22 @@ impl LoadCommand {
     }
 
     /// Stops the command if it still runs. If it ended by itself and failed, that is returned.
-    pub async fn stop(mut self) -> Option<Reason> {
+    pub async fn stop(self) -> Option<Reason> {
+        self.stop_with(Signal::SIGTERM, GRACE).await
+    }
+
+    /// Does the same with `signal`, and kills whatever is left after `grace`.
+    pub async fn stop_with(mut self, signal: Signal, grace: Duration) -> Option<Reason> {
         let group = *self.group.0.lock();
         if (!self.poll_exit() || self.leaves_nothing)
             && let Some(group) = group
         {
-            let _ = killpg(group, Signal::SIGTERM);
+            let _ = killpg(group, signal);
             let all_gone = wait_until(|| {
                 let leader_runs = matches!(self.process.try_wait(), Ok(None));
                 !leader_runs && killpg(group, None).is_err()
             });
-            if tokio::time::timeout(GRACE, all_gone).await.is_err() {
+            if tokio::time::timeout(grace, all_gone).await.is_err() {
                 self.group.kill();
             }
         }

@@ -25,10 +25,16 @@ pub struct Generator {
 }
 
 impl Generator {
-    pub fn new(plan: &Plan, workload: Arc<Workload>, context: &ActorContext) -> Generator {
+    /// The writers end once they have sent `quota` transactions, if there is one.
+    pub fn new(
+        plan: &Plan,
+        workload: Arc<Workload>,
+        quota: Option<u64>,
+        context: &ActorContext,
+    ) -> Generator {
         let pool = WriterPool {
             load: plan.loads[workload.index].clone(),
-            quota: plan.quota(workload.index),
+            quota,
             survey: Survey::new(workload.ledger.writers()),
             ended_on_timeline: Mutex::default(),
             workload,

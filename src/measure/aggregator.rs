@@ -13,7 +13,8 @@ use super::verdict;
 
 use crate::model::{
     ConsumerId, ConsumerKind, DiffProgress, DiffReport, Event, EventKind, Latency, Note, Phase,
-    PhaseSpan, Point, Reason, RehearsalReport, RehearsalSlot, Stage, TableComparison,
+    PhaseSpan, Point, Reason, RehearsalReport, RehearsalSlot, ServerProcesses, Stage,
+    TableComparison,
 };
 
 const MAX_WARNINGS: usize = 100;
@@ -145,6 +146,10 @@ impl Aggregator {
             EventKind::ConsumerRestart => &mut self.pipeline_recoveries,
             _ => &mut self.recoveries,
         }
+    }
+
+    pub fn record_server_processes(&mut self, processes: ServerProcesses) {
+        self.snapshot.server_processes = processes;
     }
 
     pub fn record_process(&mut self, cpu_seconds: f64, resident_bytes: u64, now: Instant) {

@@ -11,8 +11,8 @@ use crate::Timestamp;
 use crate::model::{
     Behind, CapacityReport, ClockReport, ConsumerId, ConsumerKind, DiffProgress, DiffReport,
     FailoverTotals, FeedbackReport, Latencies, Phase, PhaseSpan, PipelineReport, Point, Reason,
-    RehearsalReport, RunId, ServerReport, SlotReport, SubscriptionReport, TableComparison, Verdict,
-    WaitReport, add_latencies,
+    RehearsalReport, RunId, ServerProcesses, ServerReport, SlotReport, SubscriptionReport,
+    TableComparison, Verdict, WaitReport, add_latencies,
 };
 use crate::plan::Plan;
 use crate::replication::StreamOptions;
@@ -64,6 +64,8 @@ pub struct Snapshot {
     pub failovers: Option<FailoverTotals>,
     pub warnings: Vec<String>,
     pub process: Option<ProcessUsage>,
+    /// This is known only of throwaway servers.
+    pub server_processes: ServerProcesses,
     /// Whether the run has ended. Until then its verdict is never a pass.
     pub is_complete: bool,
     /// Whether a problem has ended it, rather than its plan or a signal.
@@ -185,6 +187,7 @@ impl Snapshot {
             publisher_timeline: None,
             warnings: Vec::new(),
             process: None,
+            server_processes: ServerProcesses::default(),
             is_complete: false,
             was_cut_short: false,
             reasons: vec![Reason::StillRunning],

@@ -60,7 +60,9 @@ pub use rehearsal_problem::RehearsalProblem;
 pub use rehearsal_slot::RehearsalSlot;
 pub use retention::{Excess, Retention, RetentionCause};
 pub use run_id::RunId;
-pub use server::{ClockReport, ProcessReport, ServerReport, ServerRole};
+pub use server::{
+    ClockReport, ProcessCost, ProcessReport, ServerProcesses, ServerReport, ServerRole,
+};
 pub use slot::{Behind, Decoding, SlotReport, SlotRow, SlotState, WalReserve};
 pub use slot_problem::SlotProblem;
 pub use stage::{Latencies, Samples, Stage, add_latencies};

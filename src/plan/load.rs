@@ -151,7 +151,7 @@ mod tests {
             ("rate = 100\nwriters = 1000", 1),
             ("rate = 30000", 3),
             ("rate = 500\ntransaction = { rows = 1000 }", 3),
-            ("rate = 250\ntransaction = { toast_bytes = '1MB' }", 3),
+            ("rate = 120\ntransaction = { toast_bytes = '1MB' }", 3),
             ("rate = 'max'", 4),
             ("rate = 'max'\nwriters = 100", 16),
             ("rate = 1000000\nwriters = 2", 2),

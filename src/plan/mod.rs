@@ -215,6 +215,13 @@ impl Plan {
         !self.loads.is_empty()
     }
 
+    /// Whether any load prepares transactions.
+    pub fn prepares(&self) -> bool {
+        self.loads
+            .iter()
+            .any(|load| load.transaction.prepared.is_above_zero())
+    }
+
     pub fn writers(&self) -> usize {
         self.loads.iter().map(Load::writers).sum()
     }

@@ -1,6 +1,7 @@
 //! The monitor, the writers and the consumers of one run: how they are put together, started,
 //! read and stopped.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -18,7 +19,7 @@ use crate::load::Generator;
 use crate::measure::{Readings, RunInfo, SubscriberInfo};
 use crate::model::ConsumerKind;
 use crate::monitor::{InitialRetainedWal, Monitor};
-use crate::plan::{Load, Plan, Source};
+use crate::plan::{Plan, Source};
 use crate::preflight::Inspection;
 use crate::replication::StreamOptions;
 use crate::server::{Server, Subscriber, create_publication};
@@ -60,16 +61,11 @@ impl Actors {
             journal,
             control: RunControl::new(plan.load_deadline().map(|duration| duration.0)),
         };
-        let mut workloads = Vec::new();
+        let workloads = Workload::all_of(plan, info.id);
         let mut generators = Vec::new();
-        for (index, load) in plan.loads.iter().enumerate() {
-            let shape = load.transaction.clone();
-            let mut workload = Workload::new(info.id, index, shape, load.writers(), plan.seed);
-            workload.first_writer = plan.loads[..index].iter().map(Load::writers).sum();
-            workload.always_leaves_witness = plan.expects_failover();
-            let workload = Arc::new(workload);
-            generators.push(Generator::new(plan, workload.clone(), &context));
-            workloads.push(workload);
+        for workload in &workloads {
+            let quota = plan.quota(workload.index);
+            generators.push(Generator::new(plan, workload.clone(), quota, &context));
         }
         let mut actors = Actors {
             monitor: Monitor::new(&context),
@@ -214,6 +210,21 @@ impl Actors {
         }
     }
 
+    pub fn throwaway_server_dirs(&self) -> Vec<PathBuf> {
+        let publisher = &self.context.publisher;
+        let mut clusters = Vec::from_iter(&publisher.cluster);
+        if let Some(pair) = &publisher.pair {
+            clusters = vec![pair.primary(), pair.standby()];
+        }
+        if let Some(subscriber) = &self.subscriber {
+            clusters.extend(&subscriber.server.cluster);
+        }
+        clusters
+            .iter()
+            .map(|cluster| cluster.dir().into())
+            .collect()
+    }
+
     pub fn writers_have_ended(&self) -> bool {
         self.generators.iter().all(Generator::threads_have_ended)
     }
@@ -268,10 +279,7 @@ fn describe(plan: Plan, publisher: &Server, subscriber: Option<&Subscriber>) -> 
         plan,
     };
     if let Some(publications) = publications {
-        let loads = &info.plan.loads;
-        let prepares = loads
-            .iter()
-            .any(|load| load.transaction.prepared.is_above_zero());
+        let prepares = info.plan.prepares();
         let major = publisher.facts.major;
         info.stream = Some(info.plan.stream.options(major, publications, prepares)?);
     }

@@ -11,8 +11,8 @@ use serde_with::skip_serializing_none;
 use crate::model::{
     Behind, CapacityReport, ClockReport, ConsumerKind, DiffReport, Event, FailoverTotals,
     FeedbackReport, FindingCounts, FindingKind, Latencies, Latency, PhaseSpan, PipelineReport,
-    Point, ProcessReport, RehearsalReport, RowCounts, ServerReport, SessionCounts, SlotReport,
-    SubscriptionReport, TableComparison, TransactionsReport, Verdict, WaitReport,
+    Point, ProcessReport, RehearsalReport, RowCounts, ServerProcesses, ServerReport, SessionCounts,
+    SlotReport, SubscriptionReport, TableComparison, TransactionsReport, Verdict, WaitReport,
 };
 
 pub const FORMAT: u32 = 1;
@@ -71,6 +71,8 @@ pub struct RunFile {
     pub events_left_out: u64,
     pub failovers: Option<FailoverTotals>,
     pub process: Option<ProcessReport>,
+    #[serde(flatten)]
+    pub server_processes: ServerProcesses,
 }
 
 /// The sections that exist for the run as a whole and for each load. What they say of the stream

@@ -58,6 +58,7 @@ impl RunFile {
             events: run.events.kept.clone(),
             events_left_out: run.events.left_out,
             failovers: run.failovers.clone(),
+            server_processes: run.server_processes,
             process: run.process.map(|usage| ProcessReport {
                 cpu_seconds: usage.cpu_seconds,
                 peak_resident_bytes: usage.peak_resident_bytes,

@@ -1,12 +1,14 @@
-//! Reads a run file back. It may have been cut short, edited, or written by a later release.
+//! Reads a run file or an experiment file back. It may have been cut short, edited, or written by a later release.
 
 use std::io::Read;
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::format::{FORMAT, RunFile};
+use crate::experiment::{EXPERIMENT_FORMAT, ExperimentResults};
 use crate::model::distribution::HISTOGRAM_PREFIX;
 use crate::model::units::Size;
 
@@ -22,12 +24,45 @@ const PLAUSIBLE_NUMBERS: RangeInclusive<f64> = -1e-3..=1e18;
 const SIGNED_KEY: &str = "offset_seconds";
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
+/// An experiment has fewer than 2,000 results.
+const MAX_RESULTS: usize = 5000;
+
+pub enum StoredFile {
+    Run(Box<RunFile>),
+    Experiment(Box<ExperimentResults>),
+}
+
 /// An error speaks of the file as "it", so the caller should name the file.
-pub fn read(source: impl Read) -> Result<RunFile> {
+pub fn read_any(source: impl Read) -> Result<StoredFile> {
     let document = read_json(source)?;
-    check_format(&document)?;
+    if document.get("cases").is_some() {
+        check_format(&document, EXPERIMENT_FORMAT)?;
+        let results: Box<ExperimentResults> = parse(document)?;
+        ensure!(
+            results.cases.len() <= MAX_RESULTS,
+            "it is past the limit of {MAX_RESULTS} results"
+        );
+        ensure!(
+            results.cases.iter().all(|case| !case.samples.is_empty()),
+            "it is damaged: a case has no samples"
+        );
+        return Ok(StoredFile::Experiment(results));
+    }
+    check_format(&document, FORMAT)?;
     check_measurements(&document)?;
+    Ok(StoredFile::Run(parse(document)?))
+}
+
+fn parse<T: DeserializeOwned>(document: Value) -> Result<T> {
     serde_json::from_value(document).map_err(|error| anyhow!("it is damaged: {error}"))
+}
+
+#[cfg(test)]
+pub fn read(source: impl Read) -> Result<RunFile> {
+    match read_any(source)? {
+        StoredFile::Run(run) => Ok(*run),
+        StoredFile::Experiment(_) => bail!("it is an experiment file"),
+    }
 }
 
 fn read_json(source: impl Read) -> Result<Value> {
@@ -43,19 +78,13 @@ fn read_json(source: impl Read) -> Result<Value> {
     })
 }
 
-fn check_format(document: &Value) -> Result<()> {
-    if document.get("cases").is_some() {
-        bail!(
-            "it holds an experiment's results, not a run: `walsoak experiment` renders those \
-             itself"
-        );
-    }
+fn check_format(document: &Value, newest: u32) -> Result<()> {
     let format = document["format"].as_u64().unwrap_or(0);
     if format == 0 {
         bail!("it is not a run file, which has a `format`: give one that --report wrote");
     }
-    if format > u64::from(FORMAT) {
-        bail!("it has format {format}, and this walsoak reads up to {FORMAT}: use a newer walsoak");
+    if format > u64::from(newest) {
+        bail!("it has format {format}, and this walsoak reads up to {newest}: use a newer walsoak");
     }
     Ok(())
 }

@@ -113,7 +113,7 @@ impl Subscriber {
         let subscription = NewSubscription {
             name: &id.to_string(),
             conninfo: &self.link.conninfo(),
-            publication: &id.to_string(),
+            publications: &[&id.to_string()],
             slot: &id.subscription_slot(),
             options: &with,
         };

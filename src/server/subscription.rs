@@ -23,7 +23,7 @@ pub struct NewSubscription<'a> {
     pub name: &'a str,
     /// This says how the subscriber reaches the publisher.
     pub conninfo: &'a str,
-    pub publication: &'a str,
+    pub publications: &'a [&'a str],
     pub slot: &'a str,
     /// This is the rest of the WITH list, as SQL. It may be empty.
     pub options: &'a str,
@@ -34,14 +34,19 @@ impl NewSubscription<'_> {
     pub fn create_sql(&self) -> String {
         let name = escape_identifier(self.name);
         let conninfo = escape_literal(self.conninfo);
-        let publication = escape_identifier(self.publication);
+        let publications: Vec<String> = self
+            .publications
+            .iter()
+            .map(|name| escape_identifier(name))
+            .collect();
+        let publications = publications.join(", ");
         let mut options = format!("slot_name = {}", escape_literal(self.slot));
         if !self.options.is_empty() {
             options.push_str(", ");
             options.push_str(self.options);
         }
         format!(
-            "CREATE SUBSCRIPTION {name} CONNECTION {conninfo} PUBLICATION {publication} \
+            "CREATE SUBSCRIPTION {name} CONNECTION {conninfo} PUBLICATION {publications} \
              WITH ({options})"
         )
     }
@@ -87,7 +92,7 @@ async fn poll_until_streaming(
             return Ok(pid);
         }
         if Instant::now() >= wake_at {
-            if !has_apply_worker(subscriber, subscription).await? {
+            if apply_worker_pid(subscriber, subscription).await?.is_none() {
                 wake_launcher(subscriber, subscription).await?;
             }
             wake_at = Instant::now() + WAKE_INTERVAL;
@@ -112,13 +117,16 @@ async fn streaming_walsender(publisher: &mut Connection, slot: &str) -> Result<O
     Ok(publisher.query_column(&sql).await?.pop())
 }
 
-async fn has_apply_worker(subscriber: &mut Connection, subscription: &str) -> Result<bool, Error> {
+/// Returns the process id of one of a subscription's workers, if it has any.
+pub async fn apply_worker_pid(
+    subscriber: &mut Connection,
+    subscription: &str,
+) -> Result<Option<u32>, Error> {
     let sql = format!(
-        "SELECT FROM pg_stat_subscription WHERE subname = {} AND pid IS NOT NULL",
+        "SELECT pid FROM pg_stat_subscription WHERE subname = {} AND pid IS NOT NULL LIMIT 1",
         escape_literal(subscription)
     );
-    let workers = subscriber.query(&sql).await?;
-    Ok(!workers.is_empty())
+    Ok(subscriber.query_column(&sql).await?.pop())
 }
 
 /// Makes the launcher look for subscriptions that have no apply worker.
@@ -128,7 +136,7 @@ async fn has_apply_worker(subscriber: &mut Connection, subscription: &str) -> Re
 /// is enabled already.
 ///
 /// [ENABLE]: https://www.postgresql.org/docs/current/sql-altersubscription.html
-async fn wake_launcher(subscriber: &mut Connection, subscription: &str) -> Result<(), Error> {
+pub async fn wake_launcher(subscriber: &mut Connection, subscription: &str) -> Result<(), Error> {
     let name = escape_identifier(subscription);
     let sql = format!("ALTER SUBSCRIPTION {name} ENABLE");
     subscriber.query(&sql).await?;
@@ -144,7 +152,7 @@ mod tests {
         let mut subscription = NewSubscription {
             name: "a b",
             conninfo: "host='h'",
-            publication: "p",
+            publications: &["p"],
             slot: "s",
             options: "",
         };

@@ -27,6 +27,7 @@ pub use step::{Change, Effect, Step};
 pub use survivors::{Survivors, find_survivors};
 pub use tables::LoadTable;
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -35,7 +36,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Timestamp;
 use crate::model::RunId;
-use crate::plan::Shape;
+use crate::plan::{Load, Plan, Shape};
 
 /// One load's transactions, and the tables that they write.
 pub struct Workload {
@@ -67,6 +68,19 @@ impl Workload {
             ledger: Ledger::new(writers),
             seed: mix(seed, index as u64),
         }
+    }
+
+    /// Returns a workload for each load of `plan`.
+    pub fn all_of(plan: &Plan, run: RunId) -> Vec<Arc<Workload>> {
+        let mut workloads = Vec::new();
+        for (index, load) in plan.loads.iter().enumerate() {
+            let shape = load.transaction.clone();
+            let mut workload = Workload::new(run, index, shape, load.writers(), plan.seed);
+            workload.first_writer = plan.loads[..index].iter().map(Load::writers).sum();
+            workload.always_leaves_witness = plan.expects_failover();
+            workloads.push(Arc::new(workload));
+        }
+        workloads
     }
 
     /// Call this before any writer starts.

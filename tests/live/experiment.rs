@@ -1,5 +1,8 @@
 //! The experiments at a tiny size: their rows and their structure, never their times.
 
+mod custom;
+mod stored;
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
@@ -69,10 +72,23 @@ fn case<'a>(ended: &'a Ended, name: &str, measure: &str) -> &'a Value {
     found.unwrap_or_else(|| panic!("no {measure} of {name} in:\n{}", ended.stdout))
 }
 
+/// Returns the entries of one measure.
+fn measured<'a>(ended: &'a Ended, measure: &str) -> Vec<&'a Value> {
+    cases(ended)
+        .iter()
+        .filter(|case| case["measure"] == measure)
+        .collect()
+}
+
+#[track_caller]
+fn value(ended: &Ended, name: &str, measure: &str) -> f64 {
+    case(ended, name, measure)["value"].as_f64().unwrap()
+}
+
 /// An experiment that goes on until something stops it, once it has a sample.
 fn endless(dir: &Path) -> Walsoak {
     let flags = format!(
-        "row-filter --case small/50% --scale 0.1 --repeat 1000 --pg-bin {}",
+        "row-filter --case small/50% --scale 0.04 --repeat 1000 --pg-bin {}",
         bin("18")
     );
     let mut walsoak = start(&flags, dir);
@@ -113,8 +129,21 @@ fn tamper(dir: &Path, body: &str) {
 
 #[test]
 fn each_row_filter_delivers_its_share_of_each_workload() {
-    let ended = run_on_18("row-filter --scale 0.05 --repeat 1");
-    assert_eq!(cases(&ended).len(), 24);
+    let ended = run_on_18("row-filter --full --scale 0.002 --repeat 1");
+    assert_eq!(measured(&ended, "time").len(), 24);
+    assert_eq!(
+        ended.report["contrasts"][2]["name"],
+        "bulk/0% against bulk/25%"
+    );
+    for measure in [
+        "walsender CPU",
+        "walsender memory",
+        "apply CPU",
+        "apply memory",
+        "WAL",
+    ] {
+        assert!(value(&ended, "bulk/none", measure) > 0.0, "{measure}");
+    }
     for (workload, rows) in [
         ("bulk", 2000),
         ("small", 60),
@@ -153,8 +182,10 @@ fn each_row_filter_delivers_its_share_of_each_workload() {
 
 #[test]
 fn parallel_apply_keeps_what_was_not_rolled_back_and_says_where_nothing_was_streamed() {
-    let ended = run_on_18("parallel-apply --scale 0.05 --repeat 1");
-    assert_eq!(cases(&ended).len(), 36);
+    let ended = run_on_18("parallel-apply --full --scale 0.0004 --repeat 1");
+    assert_eq!(measured(&ended, "time").len(), 36);
+    assert!(value(&ended, "10%/64kB/off", "spilled") > 64_000.0);
+    assert_eq!(value(&ended, "10%/64MB/off", "spilled"), 0.0);
     for (undone, rows) in [(10, 1800), (20, 1600), (30, 1400), (50, 1000)] {
         for setting in [
             "64kB/off",
@@ -181,8 +212,8 @@ fn parallel_apply_keeps_what_was_not_rolled_back_and_says_where_nothing_was_stre
 
 #[test]
 fn ddl_invalidation_reports_both_sides_of_each_case() {
-    let ended = run_on_18("ddl-invalidation --scale 0.03 --repeat 1 --markdown");
-    assert_eq!(cases(&ended).len(), 16);
+    let ended = run_on_18("ddl-invalidation --full --scale 0.03 --repeat 1 --markdown");
+    assert_eq!(measured(&ended, "decoding alone").len(), 8);
     for (tables, rounds) in [(0, 30), (10, 3), (100, 3), (1000, 3)] {
         for measure in ["end to end", "decoding alone"] {
             let case = case(&ended, &format!("{tables}-tables/alter"), measure);
@@ -200,11 +231,9 @@ fn ddl_invalidation_reports_both_sides_of_each_case() {
 
 #[test]
 fn every_capture_takes_each_change_and_only_the_undrained_trigger_stores_none() {
-    let ended = run_on_18("capture-overhead --scale 0.5 --repeat 1");
+    let ended = run_on_18("capture-overhead --case logical --case now/ --scale 0.5 --repeat 1");
     for name in [
         "logical",
-        "trigger",
-        "drained-trigger",
         "now/logical",
         "now/trigger",
         "now/drained-trigger",
@@ -215,8 +244,10 @@ fn every_capture_takes_each_change_and_only_the_undrained_trigger_stores_none() 
         assert!(rows > 0 && rows.is_multiple_of(4), "{name}: {rows}");
         assert!(case(&ended, name, "WAL")["value"].as_f64().unwrap() > 0.0);
         assert_eq!(case(&ended, name, "table growth")["unit"], "B/transaction");
+        assert!(value(&ended, name, "server CPU for each transaction") > 0.0);
     }
-    assert_eq!(case(&ended, "none", "WAL")["rows"][0], 0);
+    assert_eq!(measured(&ended, "walsender CPU").len(), 2);
+    assert_eq!(case(&ended, "now/none", "WAL")["rows"][0], 0);
     assert_eq!(
         case(&ended, "now/trigger", "WAL")["change"]["against_name"],
         "now/none"
@@ -228,22 +259,16 @@ fn every_capture_takes_each_change_and_only_the_undrained_trigger_stores_none() 
         stored
             .map(|case| case["name"].as_str().unwrap())
             .collect::<Vec<_>>(),
-        [
-            "logical",
-            "drained-trigger",
-            "now/logical",
-            "now/drained-trigger"
-        ]
+        ["logical", "now/logical", "now/drained-trigger"]
     );
 }
 
 #[test]
 fn builds_are_compared_where_both_have_the_feature() {
-    let flags =
-        "row-filter --case BULK/none --case bu*/50 --scale 0.01 --repeat 3 --html page.html";
+    let flags = "row-filter --case BULK/none --case bu*/50 --scale 0.004 --repeat 3 --html page.html --set Shared_Buffers=64MB";
     let ended = run_on_18(&format!("{flags} --pg-bin old={}", bin("14")));
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let rows = cases(&ended).iter().map(|case| {
+    let rows = measured(&ended, "time").into_iter().map(|case| {
         assert_eq!(
             (
                 case["samples"].as_array().unwrap().len(),
@@ -270,9 +295,10 @@ fn builds_are_compared_where_both_have_the_feature() {
     let page = fs::read_to_string(ended.dir.path().join("page.html")).unwrap();
     assert_eq!(
         ["<rect", "<circle"].map(|tag| page.matches(tag).count()),
-        [3, 9]
+        [3 * 6, 9 * 6]
     );
-    assert!(page.contains("Hardware: ") && page.contains("shared_buffers=512MB"));
+    assert!(page.contains("Hardware: ") && page.contains("shared_buffers=64MB"));
+    assert!(page.contains("configured with") && page.contains("--prefix="));
     ended.says("Skipped on old (bulk/50%): row filters need PostgreSQL 15");
 }
 
@@ -372,7 +398,7 @@ fn bad_input_is_refused_before_any_server_starts() {
         ("row-filter --scale 0", "above 0"),
         ("row-filter --scale -1", "above 0"),
         ("row-filter --scale NaN", "above 0"),
-        ("row-filter --scale 1e9", "at most 250"),
+        ("row-filter --scale 1e9", "at most 100"),
         ("row-filter --full --scale 11", "at most 10"),
         ("row-filter --repeat 0", "from 1 to 1000"),
         ("row-filter --repeat 1001", "from 1 to 1000"),
@@ -381,6 +407,61 @@ fn bad_input_is_refused_before_any_server_starts() {
             "cannot write --html nowhere/page.html",
         ),
         ("row-filter --html run.json", "Choose another name"),
+        ("row-filter --precision 5", "such as 5%"),
+        ("row-filter --precision 0%", "above 0"),
+        (
+            "row-filter --precision 5% --repeat 3",
+            "cannot be used with",
+        ),
+        (
+            "row-filter --set synchronous_commit=off",
+            "its own value of synchronous_commit",
+        ),
+        ("row-filter --set data_directory=/", "private directory"),
+        (
+            "row-filter --vary binary=on,off",
+            "for `walsoak experiment custom`",
+        ),
+        (
+            "capture-overhead --profile 'x {apply_pid}'",
+            "no apply worker",
+        ),
+        ("custom", "give --workload"),
+        ("custom --workload insert --full", "use --scale"),
+        (
+            "custom --workload insert --sql a.sql",
+            "cannot be used with",
+        ),
+        ("custom --sql nowhere.sql", "cannot read nowhere.sql"),
+        ("custom --sql /dev/null", "regular file"),
+        (
+            "custom --workload insert --subscriber host=db",
+            "invalid value",
+        ),
+        (
+            "custom --workload insert --vary streaming=on,maybe",
+            "off, on or parallel",
+        ),
+        (
+            "custom --workload insert --vary binary=on,true",
+            "different values",
+        ),
+        (
+            "custom --workload insert --vary wal_level=replica,logical",
+            "its own value of wal_level",
+        ),
+        (
+            "custom --workload insert --vary jit=on,off --set JIT=on",
+            "given twice",
+        ),
+        (
+            "custom --workload insert --vary a=1,2,3,4,5,6 --vary b=1,2,3,4,5,6",
+            "limit of 32",
+        ),
+        (
+            "custom --workload publication-race --subscriber local",
+            "leave --subscriber out",
+        ),
     ] {
         // No server could start here, so an attempt would give another message.
         let ended = start(flags, Path::new("/dev/null/none"))

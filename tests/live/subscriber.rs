@@ -89,6 +89,11 @@ fn a_local_subscriber_follows_ddl_in_binary() {
         ),
         (0, &"17.4".into())
     );
+    for processes in ["walsenders", "apply_workers"] {
+        assert!(ended.number(&format!("{processes}.cpu_seconds")) > 0.0);
+        assert!((1e6..1e8).contains(&ended.number(&format!("{processes}.peak_memory_bytes"))));
+    }
+    ended.says("apply workers").says("of CPU");
 }
 
 #[test]

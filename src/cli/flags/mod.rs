@@ -10,6 +10,9 @@ mod workload;
 pub use limits::{LimitFlags, StopFlags};
 pub use output::{MetricsAddress, OutputFlags};
 pub use pipeline::PipelineFlags;
-pub use server::{CONNINFO_HELP, ServerFlags, SubscriberFlags, existing_server};
+pub use server::{
+    CONNINFO_HELP, ServerFlags, ServerSetting, SubscriberFlags, existing_server, parse_setting,
+    room_for_writers,
+};
 pub use stream::{ReaderFlags, StreamFlags};
 pub use workload::{WorkloadFlags, find_scenario};

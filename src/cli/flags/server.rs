@@ -26,7 +26,7 @@ const SPARE_LOCKS_PER_TRANSACTION: u64 = 256;
 /// anyone in as a superuser through its socket.
 const OWN_SETTINGS: [&str; 3] = ["data_directory", "config_file", "unix_socket_directories"];
 
-type ServerSetting = (String, String);
+pub type ServerSetting = (String, String);
 
 #[derive(Args, Default)]
 pub struct ServerFlags {
@@ -50,7 +50,7 @@ pub struct ServerFlags {
     settings: Vec<ServerSetting>,
 }
 
-fn parse_setting(text: &str) -> Result<ServerSetting, &'static str> {
+pub fn parse_setting(text: &str) -> Result<ServerSetting, &'static str> {
     let (name, value) = text
         .split_once('=')
         .ok_or("write NAME=VALUE, such as shared_buffers=1GB")?;
@@ -192,7 +192,7 @@ impl SubscriberFlags {
     }
 }
 
-fn room_for_writers(plan: &Plan, locks: u64) -> Vec<ServerSetting> {
+pub fn room_for_writers(plan: &Plan, locks: u64) -> Vec<ServerSetting> {
     let room = (plan.writers() + plan.readers() + plan.loads.len() + SPARE_CONNECTIONS).max(100);
     // The lock table has a share for each connection and for each prepared transaction.
     let locks_per_transaction = locks / (2 * room as u64) + SPARE_LOCKS_PER_TRANSACTION;

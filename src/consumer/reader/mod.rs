@@ -26,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 pub use injected::{ReaderFaults, SharedReaderFaults};
 use json_lines::JsonLines;
 use output::Output;
+pub use pacing::{LastRead, ReadPacing};
 use processor::Processor;
 use pump::Pump;
 use silence::SilenceLimits;

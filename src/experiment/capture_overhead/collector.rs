@@ -31,7 +31,10 @@ pub fn trigger_function_sql(queue: &str) -> String {
 
 pub enum ChangeCollector {
     None,
-    SlotReader(EventStream),
+    SlotReader {
+        events: EventStream,
+        walsender_pid: u32,
+    },
     QueueDrainer(Connection),
 }
 
@@ -72,17 +75,17 @@ impl ChangeCollector {
             CaptureMethod::DrainedTrigger => {
                 Ok(ChangeCollector::QueueDrainer(server.connect().await?))
             }
-            CaptureMethod::Logical => Ok(ChangeCollector::SlotReader(start_stream(server).await?)),
+            CaptureMethod::Logical => start_stream(server).await,
         }
     }
 
     /// Collects until it has all that was written. `writes_ended` says where in the WAL the
     /// writers finished.
-    pub async fn collect(self, writes_ended: Receiver<Lsn>) -> Result<ChangeFile> {
+    pub async fn collect(&mut self, writes_ended: Receiver<Lsn>) -> Result<ChangeFile> {
         let mut changes = ChangeFile::create()?;
         match self {
             ChangeCollector::None => {}
-            ChangeCollector::SlotReader(events) => {
+            ChangeCollector::SlotReader { events, .. } => {
                 read_slot(events, writes_ended, &mut changes).await?;
             }
             ChangeCollector::QueueDrainer(connection) => {
@@ -92,20 +95,41 @@ impl ChangeCollector {
         changes.file.flush()?;
         Ok(changes)
     }
+
+    pub fn walsender_pid(&self) -> Option<u32> {
+        match self {
+            ChangeCollector::SlotReader { walsender_pid, .. } => Some(*walsender_pid),
+            _ => None,
+        }
+    }
+
+    pub async fn close(self) -> Result<()> {
+        match self {
+            ChangeCollector::None => {}
+            ChangeCollector::SlotReader { events, .. } => events.close().await?,
+            ChangeCollector::QueueDrainer(connection) => connection.close(),
+        }
+        Ok(())
+    }
 }
 
-async fn start_stream(server: &ThrowawayServer) -> Result<EventStream> {
+async fn start_stream(server: &ThrowawayServer) -> Result<ChangeCollector> {
     let mut client = Client::connect(&server.connection_settings).await?;
     // The name is new each time, because the last repetition's walsender may not have dropped its
     // temporary slot yet.
-    let slot = format!("capture_{}", client.connection().backend_pid());
+    let walsender_pid = client.connection().backend_pid();
+    let slot = format!("capture_{walsender_pid}");
     let start_lsn = client.create_slot(&slot, SlotOptions::default()).await?;
     let options = StreamOptions::new(["capture"]);
-    Ok(client.start(&slot, start_lsn, &options).await?)
+    let events = client.start(&slot, start_lsn, &options).await?;
+    Ok(ChangeCollector::SlotReader {
+        events,
+        walsender_pid,
+    })
 }
 
 async fn read_slot(
-    mut events: EventStream,
+    events: &mut EventStream,
     mut writes_ended: Receiver<Lsn>,
     changes: &mut ChangeFile,
 ) -> Result<()> {
@@ -123,7 +147,7 @@ async fn read_slot(
         }
         events.confirm(read_lsn);
     }
-    Ok(events.close().await?)
+    Ok(())
 }
 
 /// Stores the event's message, if it has one. It returns the LSN up to which the stream has now
@@ -145,23 +169,21 @@ fn store_event(event: Event, changes: &mut ChangeFile) -> Result<Option<Lsn>> {
 
 /// Empties the idle queue and then switches the trigger to it, so that no writer waits for a lock.
 async fn drain_queues(
-    mut connection: Connection,
+    connection: &mut Connection,
     mut writes_ended: Receiver<Lsn>,
     changes: &mut ChangeFile,
 ) -> Result<()> {
     let [mut active_queue, mut idle_queue] = QUEUES;
     loop {
         let have_writes_ended = timeout(DRAIN_INTERVAL, &mut writes_ended).await.is_ok();
-        empty_queue(&mut connection, idle_queue, changes).await?;
+        empty_queue(connection, idle_queue, changes).await?;
         if have_writes_ended {
             break;
         }
         connection.query(&trigger_function_sql(idle_queue)).await?;
         std::mem::swap(&mut active_queue, &mut idle_queue);
     }
-    empty_queue(&mut connection, active_queue, changes).await?;
-    connection.close();
-    Ok(())
+    empty_queue(connection, active_queue, changes).await
 }
 
 async fn empty_queue(

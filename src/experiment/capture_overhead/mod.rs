@@ -8,11 +8,15 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use tokio::sync::oneshot;
 
-use super::definition::{Case, Experiment, Quantity, Repetition, SECONDS_UNIT, Scale};
-use super::throwaway_server::ThrowawayServer;
+use super::definition::{Case, Contrast, Experiment, PER_SECOND_UNIT, Quantity, Repetition, Scale};
+use super::profiler::{Pids, Profiler};
+use super::request::ExperimentRequest;
+use super::throwaway_server::{ServerTemplate, ThrowawayServer};
+use super::timed_part::time_part;
 use super::wrong_rows::check_row_count;
 use crate::Lsn;
 use crate::cluster::Installation;
+use crate::connect::Connection;
 use collector::{ChangeCollector, QUEUES, trigger_function_sql};
 use pgbench::{CLIENTS, PgbenchOutput, TABLES};
 
@@ -20,8 +24,10 @@ const PUBLISHED_SECONDS: u64 = 30;
 
 const THROUGHPUT: Quantity = Quantity {
     name: "throughput",
-    unit: "tps",
+    unit: PER_SECOND_UNIT,
 };
+/// This covers the writers, the walsender and whatever drains the queues.
+const SERVER_CPU: Quantity = Quantity::seconds("server CPU for each transaction");
 const WAL: Quantity = Quantity {
     name: "WAL",
     unit: "B/transaction",
@@ -34,10 +40,7 @@ const STORED: Quantity = Quantity {
     name: "stored by the consumer",
     unit: "B/transaction",
 };
-const CATCH_UP: Quantity = Quantity {
-    name: "consumer's time to catch up",
-    unit: SECONDS_UNIT,
-};
+const CATCH_UP: Quantity = Quantity::seconds("consumer's time to catch up");
 
 #[derive(Clone, Copy, PartialEq)]
 enum CaptureMethod {
@@ -100,20 +103,25 @@ pub struct CaptureOverhead {
 impl Experiment for CaptureOverhead {
     type Parameters = CaptureParameters;
     const DEFAULT_SHARE: f64 = 2.0 / PUBLISHED_SECONDS as f64;
-    const DEFAULT_REPETITIONS: usize = 7;
+
     // Page images would make the WAL of a transaction depend on how many the run had time for.
     const SETTINGS: &[(&str, &str)] = &[("synchronous_commit", "off"), ("full_page_writes", "off")];
 
-    fn describe(scale: Scale) -> String {
-        let seconds = scale.apply(PUBLISHED_SECONDS);
-        format!(
+    const FIXED_SETTINGS: &[&str] = &[];
+
+    fn describe(cases: &[Case<CaptureParameters>]) -> String {
+        let seconds = cases[0].parameters.seconds;
+        let mut text = format!(
             "pgbench -n -M prepared -c {CLIENTS} -j {CLIENTS} -T {seconds} on new tables of scale \
-             {seconds}. wal_level is replica, but for logical. The now/ cases add a DEFAULT now() \
-             column to each table."
-        )
+             {seconds}. wal_level is replica, but for logical."
+        );
+        if cases.iter().any(|case| case.parameters.has_now_column) {
+            text += " The now/ cases add a DEFAULT now() column to each table.";
+        }
+        text
     }
 
-    fn cases(scale: Scale) -> Vec<Case<CaptureParameters>> {
+    fn cases(_: &ExperimentRequest, scale: Scale) -> Vec<Case<CaptureParameters>> {
         let methods = [
             ("none", CaptureMethod::None),
             ("logical", CaptureMethod::Logical),
@@ -126,6 +134,7 @@ impl Experiment for CaptureOverhead {
                 cases.push(Case {
                     name: format!("{prefix}{name}"),
                     baseline: format!("{prefix}none"),
+                    is_default: !has_now_column && method != CaptureMethod::DrainedTrigger,
                     parameters: CaptureParameters {
                         method,
                         has_now_column,
@@ -137,18 +146,23 @@ impl Experiment for CaptureOverhead {
         cases
     }
 
-    fn skip_reason(_: &CaptureParameters, installation: &Installation) -> Option<&'static str> {
+    fn contrasts() -> Vec<Contrast> {
+        let quantities = [THROUGHPUT, SERVER_CPU, WAL];
+        Vec::from(quantities.map(|quantity| Contrast::between("trigger", "logical", quantity)))
+    }
+
+    fn skip_reason(_: &CaptureParameters, installation: &Installation) -> Option<String> {
         if !installation.program("pgbench").is_file() {
-            return Some("its bin directory has no pgbench");
+            return Some("its bin directory has no pgbench".into());
         }
         None
     }
 
-    async fn start(installation: &Installation) -> Result<Self> {
+    async fn start(template: ServerTemplate) -> Result<Self> {
         let replica_level_settings = [Self::SETTINGS, &[("wal_level", "replica")]].concat();
         let (replica_level_server, logical_level_server) = tokio::try_join!(
-            ThrowawayServer::start(installation, &replica_level_settings),
-            ThrowawayServer::start(installation, Self::SETTINGS)
+            ThrowawayServer::start(&template, &replica_level_settings),
+            ThrowawayServer::start(&template, Self::SETTINGS)
         )?;
         Ok(CaptureOverhead {
             replica_level_server,
@@ -156,7 +170,11 @@ impl Experiment for CaptureOverhead {
         })
     }
 
-    async fn measure(&mut self, parameters: &CaptureParameters) -> Result<Repetition> {
+    async fn measure(
+        &mut self,
+        parameters: &CaptureParameters,
+        profiler: Option<&Profiler>,
+    ) -> Result<Repetition> {
         let method = parameters.method;
         let server = match method {
             CaptureMethod::Logical => &mut self.logical_level_server,
@@ -165,15 +183,30 @@ impl Experiment for CaptureOverhead {
         pgbench::create_tables(server, parameters.seconds).await?;
         server.execute(&parameters.schema_sql()).await?;
         server.execute("CHECKPOINT").await?;
-        let collector = ChangeCollector::start(method, server).await?;
-        let usage_before = DiskUsage::read(server).await?;
+        let mut collector = ChangeCollector::start(method, server).await?;
+        let usage_before = DiskUsage::read(&mut server.admin).await?;
 
+        let cpu_before = server.cluster.cpu_seconds();
+        let pids = Pids {
+            walsender: collector.walsender_pid(),
+            apply_worker: None,
+        };
+        let mut session = server.connect().await?;
         let (end_sender, end_receiver) = oneshot::channel();
-        let (writes, collected) = tokio::try_join!(
-            write_and_report_end(server, parameters.seconds, end_sender),
-            collector.collect(end_receiver)
-        )?;
-        let catch_up_seconds = writes.ended_at.elapsed().as_secs_f64();
+        let work = async {
+            let (writes, collected) = tokio::try_join!(
+                write_and_report_end(server, &mut session, parameters.seconds, end_sender),
+                collector.collect(end_receiver)
+            )?;
+            let catch_up_seconds = writes.ended_at.elapsed().as_secs_f64();
+            Ok((writes, collected, catch_up_seconds))
+        };
+        let timed = time_part(&[&server.cluster], profiler, pids, work).await?;
+        let cpu_after = server.cluster.cpu_seconds();
+        session.close();
+        collector.close().await?;
+        let process_samples = timed.process_samples();
+        let (writes, collected, catch_up_seconds) = timed.result;
 
         let transactions = writes.output.transactions()?;
         ensure!(
@@ -191,6 +224,10 @@ impl Experiment for CaptureOverhead {
             (WAL, wal_bytes / transactions),
             (TABLE_GROWTH, table_growth_bytes as f64 / transactions),
         ];
+        if let (Some(before), Some(after)) = (cpu_before, cpu_after) {
+            samples.insert(1, (SERVER_CPU, (after - before) / transactions));
+        }
+        samples.extend(process_samples);
         if matches!(
             method,
             CaptureMethod::Logical | CaptureMethod::DrainedTrigger
@@ -213,10 +250,10 @@ struct DiskUsage {
 }
 
 impl DiskUsage {
-    async fn read(server: &mut ThrowawayServer) -> Result<DiskUsage> {
+    async fn read(session: &mut Connection) -> Result<DiskUsage> {
         let sql = "SELECT pg_current_wal_insert_lsn(), sum(pg_total_relation_size(oid)) \
                    FROM pg_class WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace";
-        let row = server.admin.query_one(sql).await?;
+        let row = session.query_one(sql).await?;
         Ok(DiskUsage {
             insert_lsn: row.get(0)?,
             table_bytes: row.get(1)?,
@@ -232,16 +269,18 @@ struct FinishedWrites {
 
 /// Runs pgbench, and then tells the collector where in the WAL the writes ended.
 async fn write_and_report_end(
-    server: &mut ThrowawayServer,
+    server: &ThrowawayServer,
+    session: &mut Connection,
     seconds: u64,
     end_sender: oneshot::Sender<Lsn>,
 ) -> Result<FinishedWrites> {
     let output = pgbench::write_for(server, seconds).await?;
     let ended_at = Instant::now();
-    let usage_after = DiskUsage::read(server).await?;
+    let usage_after = DiskUsage::read(session).await?;
     // Only WAL that has been flushed is decoded, and this commit flushes it.
-    let flush_wal = "CREATE TEMPORARY TABLE flush () ON COMMIT DROP";
-    server.execute(flush_wal).await?;
+    let flush_wal =
+        "SET synchronous_commit = local; CREATE TEMPORARY TABLE flush () ON COMMIT DROP";
+    session.query(flush_wal).await?;
     // Nobody listens in a case that has no collector.
     let _ = end_sender.send(usage_after.insert_lsn);
     Ok(FinishedWrites {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use strum::VariantArray;
 
 use crate::model::units::{figure, grouped, seconds};
-use crate::model::{Latencies, PipelineReport, ProcessKind, Stage, WaitReport};
+use crate::model::{Latencies, PipelineReport, ProcessCost, ProcessKind, Stage, WaitReport};
 use crate::render::cells::{behind, fractional_size, or_dash, percent};
 use crate::render::labels::Labels;
 use crate::render::rates::received_per_second;
@@ -33,6 +33,7 @@ pub fn rows(runs: &[&RunFile]) -> Vec<Vec<String>> {
     results.add_subscription();
     results.add_rates();
     results.add_reader();
+    results.add_server_processes();
     results.add_stages();
     results.add_worst_reader();
     results.add_loads();
@@ -132,6 +133,20 @@ impl ResultRows<'_> {
             Some(run.reader.as_ref()?.decoding.spill_bytes as f64)
         });
         self.add_text("reader waited", |run| waited_share(run).map(percent));
+    }
+
+    fn add_server_processes(&mut self) {
+        self.add_cost("walsender", |run| run.server_processes.walsenders);
+        self.add_cost("apply", |run| run.server_processes.apply_workers);
+    }
+
+    fn add_cost(&mut self, name: &str, cost_of: fn(&RunFile) -> Option<ProcessCost>) {
+        self.add_numbers(&format!("{name} CPU"), seconds, |run| {
+            Some(cost_of(run)?.cpu_seconds)
+        });
+        self.add_numbers(&format!("{name} memory"), fractional_size, |run| {
+            Some(cost_of(run)?.peak_memory_bytes as f64)
+        });
     }
 
     fn add_stages(&mut self) {

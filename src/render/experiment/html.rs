@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 
-use super::paragraphs::{conditions, remarks};
-use super::tables::{format_mean, quantity_tables};
+use super::paragraphs::ExperimentView;
+use super::tables::{format_mean, quantities};
 use crate::experiment::{CaseResult, ExperimentResults};
 use crate::render::html::page;
 
@@ -11,25 +11,34 @@ const CHART_WIDTH: f64 = 960.0;
 const LABEL_WIDTH: f64 = 260.0;
 const MAX_BAR_WIDTH: f64 = 620.0;
 const ROW_HEIGHT: usize = 20;
+const COLOURS: usize = 8;
 
-pub fn experiment_page(results: &ExperimentResults) -> String {
+pub fn experiment_page(view: &ExperimentView) -> String {
+    let results = view.results;
     let title = format!("walsoak experiment {}", results.experiment);
     let body = html! {
         h1 { (title) }
         p { (results.config.method) }
-        @for remark in remarks(results) {
+        @for contrast in view.contrasts() {
+            p { (contrast) }
+        }
+        @for remark in &view.remarks {
             p { strong { (remark) } }
         }
-        @for quantity in quantity_tables(results) {
+        @for quantity in quantities(results) {
             section {
-                h2 { (quantity.title) }
-                (bar_chart(results, &quantity.cases))
-                p.note { "A bar is the mean, and each dot one run." }
-                (quantity.table)
+                h2 { (quantity.title()) }
+                @if quantity.is_always_zero() {
+                    p { "0 in every run." }
+                } @else {
+                    (bar_chart(results, &quantity.cases))
+                    p.note { "A bar is the mean, and each dot one run." }
+                    (quantity.whole_table())
+                }
             }
         }
         section {
-            @for condition in conditions(results) {
+            @for condition in &view.conditions {
                 p { (condition) }
             }
         }
@@ -59,8 +68,8 @@ fn bar_chart(results: &ExperimentResults, cases: &[&CaseResult]) -> Markup {
 fn bar(results: &ExperimentResults, case: &CaseResult, row: usize, axis_end: f64) -> Markup {
     let builds = &results.builds;
     let build_index = builds.iter().position(|build| build.label == case.build);
-    debug_assert!(build_index.is_some());
-    let colour_class = format!("s{}", build_index.unwrap_or(0));
+
+    let colour_class = format!("s{}", build_index.unwrap_or(0) % COLOURS);
     let label = if builds.len() > 1 {
         format!("{} on {}", case.name, case.build)
     } else {

@@ -1,21 +1,27 @@
 //! The Markdown uses GitHub's syntax for tables.
 
-use super::paragraphs::{conditions, remarks};
-use super::tables::quantity_tables;
-use crate::experiment::ExperimentResults;
+use super::paragraphs::ExperimentView;
+use super::tables::quantities;
 use crate::render::table::{TextTable, printable};
 
 const SPECIAL_CHARACTERS: &str = r"\`*_[]<>|&~";
 
-pub fn experiment_markdown(results: &ExperimentResults) -> String {
+pub fn experiment_markdown(view: &ExperimentView) -> String {
+    let results = view.results;
     let method = escape(&results.config.method);
     let mut text = format!("## {}\n\n{method}\n\n", results.experiment);
-    for quantity in quantity_tables(results) {
-        let table = markdown_table(&quantity.table);
-        text += &format!("### {}\n\n{table}\n", quantity.title);
+    for contrast in view.contrasts() {
+        text += &format!("{}\n\n", escape(&contrast));
     }
-    for paragraph in [remarks(results), conditions(results)].concat() {
-        text += &format!("- {}\n", escape(&paragraph));
+    for quantity in quantities(results) {
+        let mut body = markdown_table(&quantity.whole_table());
+        if quantity.is_always_zero() {
+            body = "0 in every run.\n".into();
+        }
+        text += &format!("### {}\n\n{body}\n", escape(&quantity.title()));
+    }
+    for paragraph in view.remarks.iter().chain(&view.conditions) {
+        text += &format!("- {}\n", escape(paragraph));
     }
     text
 }

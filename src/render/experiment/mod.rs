@@ -8,4 +8,5 @@ mod text;
 
 pub use html::experiment_page;
 pub use markdown::experiment_markdown;
+pub use paragraphs::ExperimentView;
 pub use text::experiment_text;

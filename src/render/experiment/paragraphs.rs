@@ -2,8 +2,98 @@
 
 use std::collections::BTreeMap;
 
-use crate::experiment::{CONFIDENCE, ExperimentResults, Hardware};
-use crate::model::units::{Size, figure, seconds};
+use super::tables::describe_change;
+use crate::experiment::{
+    BuildReport, CONFIDENCE, ExperimentName, ExperimentResults, Hardware, StoppedBy,
+};
+use crate::model::units::{Size, counted, figure, seconds};
+
+const MEANS: &str = "From five runs on, a mean leaves out a tenth at each end, and at least one. \
+                     Spread is the standard deviation.";
+/// The writer, the walsender, the leader and the parallel apply worker each want a core.
+const CORES_FOR_PARALLEL_APPLY: usize = 4;
+
+/// Results, and the paragraphs that go with them.
+pub struct ExperimentView<'a> {
+    pub(super) results: &'a ExperimentResults,
+    pub(super) remarks: Vec<String>,
+    pub(super) conditions: Vec<String>,
+}
+
+impl<'a> ExperimentView<'a> {
+    pub fn of(results: &'a ExperimentResults) -> Self {
+        let mut method = "interleaved runs after a warm-up.";
+        if results.config.precision.is_some() {
+            method = "interleaved runs after a warm-up. A change is the mean of the ratios within each round.";
+        }
+        let mut conditions = conditions(results);
+        conditions.push(statistics(method));
+        ExperimentView {
+            results,
+            remarks: remarks(results),
+            conditions,
+        }
+    }
+
+    /// `merged` holds the results of all `files`.
+    pub fn of_files(merged: &'a ExperimentResults, files: &[(String, ExperimentResults)]) -> Self {
+        let mut view = ExperimentView {
+            results: merged,
+            remarks: vec![
+                "The files were measured at different times, and no interval allows for what the machine \
+                 did in between. Builds in one experiment are compared more surely."
+                    .into(),
+            ],
+            conditions: Vec::new(),
+        };
+        let first = &files[0].1;
+        for (index, (name, file)) in files.iter().enumerate() {
+            let number = index + 1;
+            if file.config.method != first.config.method {
+                view.remarks.push(format!(
+                    "#{number} did other work than #1: {}",
+                    file.config.method
+                ));
+            }
+            if file.config.settings != first.config.settings || file.hardware != first.hardware {
+                view.remarks
+                    .push(format!("#{number} had other settings or hardware than #1."));
+            }
+            view.remarks.extend(
+                remarks(file)
+                    .iter()
+                    .map(|remark| format!("#{number}: {remark}")),
+            );
+            view.conditions.push(format!("#{number} is {name}."));
+            view.conditions.extend(conditions(file));
+        }
+        view.conditions
+            .push(statistics("the runs of two files are not paired."));
+        view
+    }
+
+    pub(super) fn contrasts(&self) -> Vec<String> {
+        let mut sentences = Vec::new();
+        for contrast in &self.results.contrasts {
+            let mut subject = format!("{}, {}", contrast.name, contrast.quantity);
+            if self.results.builds.len() > 1 {
+                subject += &format!(", on {}", contrast.build);
+            }
+            sentences.push(format!(
+                "{subject}: {}",
+                describe_change(&contrast.change, &contrast.unit)
+            ));
+        }
+        sentences
+    }
+}
+
+fn statistics(method: &str) -> String {
+    let confidence = figure(CONFIDENCE * 100.0);
+    format!(
+        "Statistics: {method} {MEANS} The intervals hold together with {confidence}% confidence."
+    )
+}
 
 /// A remark is made once, for all the cases that it applies to.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -13,19 +103,19 @@ struct Remark<'a> {
     text: &'a str,
 }
 
-/// Returns what qualifies the tables: why the experiment did not pass, notes and skipped cases.
-pub fn remarks(results: &ExperimentResults) -> Vec<String> {
+/// Returns what qualifies the tables: why the experiment did not pass, notes, skipped cases and so on.
+fn remarks(results: &ExperimentResults) -> Vec<String> {
     let mut cases_by_remark: BTreeMap<Remark, Vec<&str>> = BTreeMap::new();
     for case in &results.skipped {
         let remark = Remark {
             label: "Skipped",
             build: &case.build,
-            text: case.reason,
+            text: &case.reason,
         };
         cases_by_remark.entry(remark).or_default().push(&case.name);
     }
     for case in &results.cases {
-        if let Some(note) = case.note {
+        if let Some(note) = &case.note {
             let remark = Remark {
                 label: "Note",
                 build: &case.build,
@@ -39,21 +129,61 @@ pub fn remarks(results: &ExperimentResults) -> Vec<String> {
     for reason in &results.reasons {
         paragraphs.push(format!("{}: {reason}", results.verdict));
     }
-    for (Remark { label, build, text }, cases) in cases_by_remark {
+    for (Remark { label, build, text }, mut cases) in cases_by_remark {
+        // Each quantity of a case has its note.
+        cases.dedup();
         let cases = cases.join(", ");
         paragraphs.push(format!("{label} on {build} ({cases}): {text}."));
     }
+    if builds_got_other_rows(results) {
+        paragraphs.push(
+            "The builds did not decode the same number of rows, so they did not do the same work."
+                .into(),
+        );
+    }
+    if results.experiment == ExperimentName::ParallelApply
+        && let Some(cores) = results.hardware.cores
+        && cores < CORES_FOR_PARALLEL_APPLY
+    {
+        paragraphs.push(format!(
+            "Parallel apply gains by running the writer, the walsender, the leader and the worker at \
+             once. With {} they must take turns, and it gains less.",
+            counted(cores as u64, "core")
+        ));
+    }
+    paragraphs.extend(why_it_stopped(results));
     paragraphs
 }
 
+/// The other experiments know how many rows must arrive.
+fn builds_got_other_rows(results: &ExperimentResults) -> bool {
+    let mut counts = results.cases.iter().flat_map(|case| &case.arrived_rows);
+    let first = counts.next();
+    results.experiment == ExperimentName::Custom && counts.any(|count| Some(count) != first)
+}
+
+fn why_it_stopped(results: &ExperimentResults) -> Option<String> {
+    let precision = figure(results.config.precision? * 100.0);
+    let rounds = counted(results.cases.first()?.samples.len() as u64, "round");
+    match results.stopped_by? {
+        StoppedBy::Repeat => None,
+        StoppedBy::Precision if results.cases.iter().all(|case| case.comparison.is_none()) => {
+            Some("There is nothing to compare with: give a second --pg-bin, or more cases.".into())
+        }
+        StoppedBy::Precision => Some(format!(
+            "After {rounds}, every interval was within ±{precision}% of its middle."
+        )),
+        StoppedBy::MaxTime => Some(format!(
+            "The time was up after {rounds}. A longer --max-time, or fewer cases, narrows the intervals."
+        )),
+    }
+}
+
 /// Returns what somebody needs to judge the figures, or to repeat them.
-pub fn conditions(results: &ExperimentResults) -> Vec<String> {
+fn conditions(results: &ExperimentResults) -> Vec<String> {
     let mut paragraphs = Vec::new();
     for build in &results.builds {
-        paragraphs.push(format!(
-            "Build {}: PostgreSQL {}, {}",
-            build.label, build.version, build.program
-        ));
+        paragraphs.push(describe_build(build));
     }
     let hardware = describe_hardware(&results.hardware);
     paragraphs.push(format!("Hardware: {hardware}"));
@@ -64,12 +194,6 @@ pub fn conditions(results: &ExperimentResults) -> Vec<String> {
     }
     paragraphs.push(format!("Settings: {}", settings.join(", ")));
 
-    paragraphs.push(format!(
-        "Statistics: interleaved runs after a warm-up. From five runs on, the mean leaves out a \
-         tenth at each end, and at least one. Spread is the standard deviation. The intervals \
-         hold together with {}% confidence.",
-        figure(CONFIDENCE * 100.0)
-    ));
     paragraphs.push(format!("Command: {}", results.repeat_command));
     paragraphs.push(format!(
         "Started {}, took {}.",
@@ -77,6 +201,20 @@ pub fn conditions(results: &ExperimentResults) -> Vec<String> {
         seconds(results.elapsed_seconds)
     ));
     paragraphs
+}
+
+fn describe_build(build: &BuildReport) -> String {
+    let provenance = &build.provenance;
+    let version = provenance.full_version.as_ref().unwrap_or(&build.version);
+    let commit = provenance.commit.as_deref().unwrap_or("unknown");
+    let mut text = format!(
+        "Build {}: PostgreSQL {version}, commit {commit}, {}",
+        build.label, build.program
+    );
+    if let Some(flags) = &provenance.configure {
+        text += &format!(", configured with {flags}");
+    }
+    text
 }
 
 fn describe_hardware(hardware: &Hardware) -> String {

@@ -57,6 +57,19 @@ pub fn overview(run: &RunFile) -> TextTable {
     if let Some(findings) = &run.total.verify {
         table.push(row![labels.reader("verified"), verified(findings)]);
     }
+    let processes = run.server_processes;
+    for (name, cost) in [
+        ("walsenders", processes.walsenders),
+        ("apply workers", processes.apply_workers),
+    ] {
+        if let Some(cost) = cost {
+            let (cpu, memory) = (seconds(cost.cpu_seconds), size(cost.peak_memory_bytes));
+            table.push(row![
+                name,
+                format!("{cpu} of CPU; the largest held {memory}")
+            ]);
+        }
+    }
     if run.reader.is_some()
         && let Some(clock) = run.clock
     {

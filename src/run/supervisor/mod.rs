@@ -14,6 +14,7 @@ use super::log::StateLog;
 use super::{Observer, TICK};
 use crate::Lsn;
 use crate::actor::wait_until;
+use crate::cluster::ProcessMeter;
 use crate::faults::{EndedFault, FaultInjector, TimedCommands};
 use crate::load::LoadCommand;
 use crate::measure::{Aggregator, Snapshot};
@@ -22,7 +23,7 @@ use crate::model::{ConsumerId, ConsumerKind, Note, Phase, Reason, Unfinished};
 use crate::plan::Plan;
 use crate::server::{Backoff, end_of_writes};
 
-/// Our own use of the machine is read this often, because that takes several files.
+/// What we and our throwaway servers use of the machine is read this often, because that takes several files.
 const PROCESS_INTERVAL: Duration = Duration::from_millis(500);
 /// Finishing gives up after this long without progress.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -48,6 +49,7 @@ pub struct Supervisor<'a> {
     start: Instant,
     cancelled_at: Option<Instant>,
     process_due: Instant,
+    server_meter: ProcessMeter,
     /// The consumer that is being drained may be silent for this much longer than [`PATIENCE`].
     extra_patience: Duration,
     /// The load's last commits are judged on this timeline, once it has ended.
@@ -72,6 +74,7 @@ impl<'a> Supervisor<'a> {
             start,
             cancelled_at: None,
             process_due: start,
+            server_meter: ProcessMeter::start(actors.throwaway_server_dirs()),
             extra_patience: Duration::ZERO,
             last_timeline_of_load: None,
             log: StateLog::default(),
@@ -429,6 +432,8 @@ impl<'a> Supervisor<'a> {
     }
 
     fn read_process(&mut self, now: Instant) {
+        self.aggregator
+            .record_server_processes(self.server_meter.read());
         let process = metrics_process::collector::collect();
         if let (Some(cpu), Some(resident)) =
             (process.cpu_seconds_total, process.resident_memory_bytes)

@@ -82,24 +82,47 @@ fn taking_the_last_walsender_or_slot_is_warned_of() {
         .says("takes the last replication slot");
 }
 
-#[test]
 #[allow(unsafe_code)]
-fn idle_connections_to_the_metrics_keep_out_no_scrape_report_or_cleanup() {
-    const DESCRIPTORS: u64 = 128;
-    let server = Server::start("18", &[]);
-    let arguments = format!("run {} --durable-slot --rate 5", conninfo(&server, ""));
-    let walsoak = Walsoak::start_with(&arguments, |command| {
-        let limit = || {
+fn start_with_descriptors(arguments: &str, descriptors: u64) -> Walsoak {
+    Walsoak::start_with(arguments, |command| {
+        let limit = move || {
             Ok(setrlimit(
                 Resource::RLIMIT_NOFILE,
-                DESCRIPTORS,
-                DESCRIPTORS,
+                descriptors,
+                descriptors,
             )?)
         };
         // SAFETY: setrlimit is one system call, and so may be made between fork and exec.
         unsafe { command.pre_exec(limit) };
     })
-    .measuring();
+}
+
+#[test]
+fn writers_share_threads_and_need_two_descriptors_each() {
+    let server = Server::start("18", &[]);
+    let arguments = format!("run {} --writers 40 --rate 200", conninfo(&server, ""));
+    let mut walsoak = start_with_descriptors(&arguments, 128);
+    walsoak.receive(80);
+    let threads = std::fs::read_dir(format!("/proc/{}/task", walsoak.child.id())).unwrap();
+    assert!(threads.count() < 20);
+    walsoak.stop().delivered_all();
+    // With one the timer of a writer is the first thing to be refused, and with the other its socket.
+    for descriptors in [64, 65] {
+        start_with_descriptors(&arguments, descriptors)
+            .finish()
+            .exits(2)
+            .says("lower --writers")
+            .says("ulimit -n");
+        assert_nothing_left(&server);
+    }
+}
+
+#[test]
+fn idle_connections_to_the_metrics_keep_out_no_scrape_report_or_cleanup() {
+    const DESCRIPTORS: u64 = 128;
+    let server = Server::start("18", &[]);
+    let arguments = format!("run {} --durable-slot --rate 5", conninfo(&server, ""));
+    let walsoak = start_with_descriptors(&arguments, DESCRIPTORS).measuring();
     let port = walsoak.metrics_port;
     let connect = || {
         let socket = TcpStream::connect(("127.0.0.1", port)).unwrap();

@@ -1,0 +1,155 @@
+//! walsoak's own writers turn a scenario into a backlog.
+//!
+//! Each load sends a fixed number of transactions, so that every build gets the same. It keeps its
+//! rate, because that decides how the loads overlap.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+use crate::Timestamp;
+use crate::actor::{ActorContext, Journal, RunControl, wait_until};
+use crate::experiment::definition::Scale;
+use crate::experiment::throwaway_server::ThrowawayServer;
+use crate::load::Generator;
+use crate::model::RunId;
+use crate::model::units::counted;
+use crate::plan::{Load, Plan};
+use crate::server::{Endpoint, ObjectList, Server, create_publication};
+use crate::workload::Workload;
+
+/// A scenario that names no end is written for this long.
+const DEFAULT_SECONDS: f64 = 10.0;
+/// A load at the maximum rate writes about this many rows, unless the scenario has `transactions`.
+const ROWS_AT_MAXIMUM_RATE: u64 = 200_000;
+/// No guard watches a throwaway server's one slot, so the writers are free to go on for this long.
+const UNGUARDED_TIME: Duration = Duration::from_secs(365 * 86_400);
+
+/// Returns how many transactions each load sends.
+fn quotas(plan: &Plan, scale: Scale) -> Vec<u64> {
+    let first = &plan.loads[0];
+    let first_quota = plan.quota(0).map(|count| scale.apply(count));
+    let seconds = match (first_quota, first.rate.profile(), plan.stop.duration) {
+        (Some(count), Some(profile), _) => first.start.seconds() + profile.time_of(count as f64),
+        (_, _, Some(duration)) => duration.seconds() * scale.share_of_published,
+        _ => DEFAULT_SECONDS * scale.share_of_published,
+    };
+    let quota_of = |load: &Load| match load.rate.profile() {
+        Some(profile) => profile
+            .count_by((seconds - load.start.seconds()).max(0.0))
+            .ceil() as u64,
+        None => scale.apply(ROWS_AT_MAXIMUM_RATE.div_ceil(load.transaction.rows.most())),
+    };
+    let mut quotas: Vec<u64> = plan.loads.iter().map(quota_of).collect();
+    quotas[0] = first_quota.unwrap_or(quotas[0]);
+    quotas
+}
+
+pub fn describe(plan: &Plan, scale: Scale) -> String {
+    let transactions = quotas(plan, scale).into_iter().fold(0, u64::saturating_add);
+    format!(
+        "{}, with seed {}",
+        counted(transactions, "transaction"),
+        plan.seed
+    )
+}
+
+/// Dropping this ends its writers.
+pub struct ScenarioWriter<'a> {
+    plan: &'a Plan,
+    workloads: Vec<Arc<Workload>>,
+    context: ActorContext,
+}
+
+impl<'a> ScenarioWriter<'a> {
+    /// Makes the scenario's tables and its publication.
+    pub async fn make_tables(server: &ThrowawayServer, plan: &'a Plan) -> Result<Self> {
+        let endpoint = Endpoint {
+            settings: server.connection_settings.clone(),
+            cluster: None,
+            pair: None,
+        };
+        // With one id, every build gets the same names and the same bytes.
+        let run_id = RunId(1);
+        let publisher = Server::find(&endpoint, run_id, ObjectList::default()).await?;
+        let workloads = Workload::all_of(plan, run_id);
+        create_publication(&publisher, &workloads).await?;
+        let context = ActorContext {
+            publisher: Arc::new(publisher),
+            observed: Arc::default(),
+            journal: Journal::default(),
+            control: RunControl::new(None),
+        };
+        Ok(ScenarioWriter {
+            plan,
+            workloads,
+            context,
+        })
+    }
+
+    pub fn publication(&self) -> String {
+        self.context.publisher.run_id.to_string()
+    }
+
+    /// Returns how many rows must arrive.
+    pub async fn write(self, scale: Scale) -> Result<u64> {
+        let mut generators = Vec::new();
+        for (workload, quota) in self.workloads.iter().zip(quotas(self.plan, scale)) {
+            let mut generator =
+                Generator::new(self.plan, workload.clone(), Some(quota), &self.context);
+            generator.connect().await?;
+            workload.set_start(Timestamp::now());
+            generators.push(generator);
+        }
+        let control = &self.context.control.load;
+        control.set_guarded_until(Some(Instant::now() + UNGUARDED_TIME));
+        let _ = control.start.set(Instant::now());
+
+        let journal = &self.context.journal;
+        wait_until(|| {
+            generators.iter().all(Generator::threads_have_ended)
+                || journal.first_problem().is_some()
+        })
+        .await;
+        if let Some(problem) = journal.first_problem() {
+            bail!(problem);
+        }
+        let tallies = generators.iter().map(Generator::take_tally);
+        Ok(tallies.map(|tally| tally.counts.published_rows).sum())
+    }
+}
+
+impl Drop for ScenarioWriter<'_> {
+    fn drop(&mut self) {
+        self.context.control.abort_run();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::Scenario;
+
+    #[test]
+    fn each_load_sends_what_falls_due_by_the_end_and_the_scale_multiplies_that() {
+        let loads = "[[load]]\nname = 'a'\nrate = 500\n\
+                     [[load]]\nname = 'b'\nrate = { every = '10s' }\nstart = '2s'\n\
+                     [[load]]\nname = 'c'\nrate = 'max'\ntransaction = { rows = 1000 }";
+        for (end, share_of_published, expected) in [
+            ("", 1.0, [5000, 1, 200]),
+            ("", 0.1, [500, 0, 20]),
+            ("duration = '30s'", 1.0, [15_000, 3, 200]),
+            ("transactions = 4000", 2.0, [8000, 2, 400]),
+        ] {
+            let plan = Scenario::parse(&format!("{end}\n{loads}"))
+                .unwrap()
+                .into_plan();
+            assert_eq!(
+                quotas(&plan, Scale { share_of_published }),
+                expected,
+                "{end}"
+            );
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The build's own psql runs the user's files. Its errors name the file and the line.
+
+use std::env;
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, bail};
+use tokio::process::Command;
+
+use crate::experiment::definition::Scale;
+use crate::experiment::throwaway_server::ThrowawayServer;
+
+pub async fn run_file(server: &ThrowawayServer, file: &Path, scale: Scale) -> Result<()> {
+    let installation = server.cluster.installation();
+    let mut psql = Command::new(installation.program("psql"));
+    psql.args(["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1"]);
+    psql.arg(format!("--set=scale={}", scale.share_of_published));
+    psql.arg("--file").arg(file);
+
+    // A program that the file starts with \! finds the same build and the same server.
+    for (name, _) in env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"PG") {
+            psql.env_remove(name);
+        }
+    }
+    let mut path = vec![installation.program("")];
+    path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    psql.env("PATH", env::join_paths(path)?)
+        .env("PGHOST", server.cluster.dir())
+        .env("PGPORT", server.cluster.port().to_string())
+        .env("PGUSER", "postgres")
+        .env("PGDATABASE", "postgres")
+        .env("PGCLIENTENCODING", "UTF8")
+        .env("PGOPTIONS", "-c client_min_messages=error");
+
+    psql.stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped());
+    let running = psql
+        .process_group(0)
+        .kill_on_drop(true)
+        .spawn()
+        .context("cannot run psql")?;
+    let output = running.wait_with_output().await?;
+    let complaints = String::from_utf8_lossy(&output.stderr);
+    // psql goes on after a program of the file's has failed.
+    if !output.status.success() || complaints.contains("ERROR:") {
+        bail!(
+            "{} failed: {}",
+            file.display(),
+            complaints.trim().trim_start_matches("psql:")
+        );
+    }
+    Ok(())
+}
