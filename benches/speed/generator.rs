@@ -141,8 +141,9 @@ pub fn paced() {
                 ("pgbench -j 8", &|| theirs(8)),
             ],
         );
-        let our_most = quantiles(&medians[..2], 1.0);
-        let their_least = quantiles(&medians[2..], 0.0);
+        let (of_walsoak, of_pgbench) = medians.split_at(2);
+        let our_most = quantiles(of_walsoak, 1.0);
+        let their_least = quantiles(of_pgbench, 0.0);
         at_most(
             "times pgbench's least CPU",
             our_most[0] / their_least[0],

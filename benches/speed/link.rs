@@ -4,7 +4,9 @@
 //! A namespace belongs to one thread and to the programs that it starts, and goes when they do.
 
 use std::fs;
+use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::geteuid;
@@ -14,7 +16,7 @@ use crate::server::{Server, wait_until};
 
 pub const SERVER_ADDRESS: &str = "10.0.0.1";
 const CLIENT_ADDRESS: &str = "10.0.0.2";
-const ONE_WAY_MILLISECONDS: &str = "10";
+const ONE_WAY: Duration = Duration::from_millis(10);
 
 /// Does `work` on a thread with a new network namespace, if this machine has what a link needs.
 pub fn in_namespaces(work: fn()) {
@@ -83,8 +85,18 @@ impl DistantLink {
 
         enter_new_namespace();
         let ends = format!("{switch}:tap://tap0");
-        link.start("wirefilter", &["-v", &ends, "-d", ONE_WAY_MILLISECONDS]);
+        link.start(
+            "wirefilter",
+            &["-v", &ends, "-d", &ONE_WAY.as_millis().to_string()],
+        );
         bring_up(CLIENT_ADDRESS);
+        // The first connection also waits for ARP.
+        for _ in 0..2 {
+            let began = Instant::now();
+            TcpStream::connect((SERVER_ADDRESS, server.port())).unwrap();
+            eprintln!("a connection over the link took {:?}", began.elapsed());
+            assert!(began.elapsed() >= 2 * ONE_WAY);
+        }
         link
     }
 

@@ -86,9 +86,10 @@ impl Backlog {
     }
 
     fn score(&self, read: impl FnOnce() -> Cost) -> [f64; 3] {
-        let before = self.server.cpu_seconds().unwrap_or_default();
+        let server_cpu = || self.server.cpu_seconds().unwrap_or(f64::NAN);
+        let before = server_cpu();
         let cost = read();
-        let server_seconds = self.server.cpu_seconds().unwrap_or_default() - before;
+        let server_seconds = server_cpu() - before;
         [
             self.rows as f64 / cost.seconds / 1000.0,
             cost.cpu_seconds,
@@ -98,13 +99,13 @@ impl Backlog {
 
     /// The time is the replay's own, which leaves out the start and the end of the program.
     fn score_on(&self, replay: &Replay, read: &dyn Fn() -> Cost) -> [f64; 3] {
-        self.score(|| {
-            let cpu_seconds = read().cpu_seconds;
-            Cost {
-                seconds: replay.seconds(),
-                cpu_seconds,
-            }
-        })
+        let cpu_seconds = read().cpu_seconds;
+        // No walsender takes part.
+        [
+            self.rows as f64 / replay.seconds() / 1000.0,
+            cpu_seconds,
+            0.0,
+        ]
     }
 
     /// walsoak, its three peers and then `others`. Returns walsoak's runs, and the fastest peer's.

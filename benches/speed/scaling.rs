@@ -1,5 +1,7 @@
 //! What ten times the rows, tables or writers cost walsoak, and the memory of a run.
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
 use crate::contest::{at_most, contest};
 use crate::program::cost;
 use crate::walsoak::{self, scenario};
@@ -7,6 +9,9 @@ use crate::walsoak::{self, scenario};
 const MEGABYTE: f64 = 1_048_576.0;
 
 pub fn run() {
+    // A thousand writers need twice as many descriptors.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
     let server = crate::quiet_server(&[("max_connections", "1100")]);
     let measure = |flags: &str| {
         let (ended, cost) = cost(|| walsoak::run("run", &server, flags).delivered_all());

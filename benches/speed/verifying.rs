@@ -13,6 +13,7 @@ use crate::proxy::read_packet;
 use crate::server::{DEADLINE, Server};
 use crate::walsoak::{Walsoak, scenario};
 
+const BODY_OFFSET: usize = 5;
 /// In an XLogData frame, this is where the pgoutput message begins.
 const MESSAGE_OFFSET: usize = 30;
 
@@ -88,7 +89,9 @@ fn serve(mut client: &TcpStream, server: &TcpStream, mut commits: u64) -> io::Re
         let packet = read_packet(&mut server, 1)?;
         held.extend_from_slice(&packet);
         if is_streaming {
-            commits -= u64::from(packet[5] == b'w' && packet[MESSAGE_OFFSET] == b'C');
+            let is_xlog_data = packet[BODY_OFFSET] == b'w';
+            let is_commit = is_xlog_data && packet[MESSAGE_OFFSET] == b'C';
+            commits -= u64::from(is_commit);
             continue;
         }
         // This is CopyBothResponse.

@@ -33,7 +33,7 @@ impl PreciseTimer {
     pub async fn sleep(&self, duration: Duration) -> io::Result<()> {
         // A time of zero would stop the timer.
         let expiration = Expiration::OneShot(duration.max(Duration::from_nanos(1)).into());
-        // Setting the timer forgets its last expiry, so it never has to be read.
+        // The timer is never read: setting it forgets its last expiry, and tokio reports each new one.
         self.timer.set(expiration, TimerSetTimeFlags::empty())?;
         self.readiness.readable().await?.clear_ready();
         Ok(())

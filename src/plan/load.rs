@@ -16,10 +16,13 @@ pub type Writers = Count<1, 1000>;
 const RATE_PER_WRITER: f64 = 250.0;
 const FEWEST_DEFAULT_WRITERS: usize = 4;
 const MOST_DEFAULT_WRITERS: usize = 32;
-/// Any one of these takes about a third of a thread's time.
+/// A load gets one thread for each of these amounts that it writes in a second, and their needs add
+/// up. Each keeps a thread busy for about a third of the time.
 const TRANSACTIONS_PER_THREAD_SECOND: f64 = 12_000.0;
 const ROWS_PER_THREAD_SECOND: f64 = 300_000.0;
 const BYTES_PER_THREAD_SECOND: f64 = 100e6;
+/// Encoding more than this keeps the other writers of a thread waiting long enough to show in their times.
+const LARGE_TRANSACTION_BYTES: u64 = 64 << 10;
 /// A pipeline ends at whichever of these comes first. Beyond them, a round trip is a small share
 /// of the work.
 const PIPELINE_TRANSACTIONS: u64 = 16;
@@ -101,12 +104,16 @@ impl Load {
         let Some(profile) = self.rate.profile() else {
             return most;
         };
-        let rows = self.transaction.rows.most() as f64;
-        let threads_per_transaction_second = 1.0 / TRANSACTIONS_PER_THREAD_SECOND
-            + rows / ROWS_PER_THREAD_SECOND
-            + rows * self.largest_row_bytes() as f64 / BYTES_PER_THREAD_SECOND;
-        let needed = (profile.peak() * threads_per_transaction_second).ceil() as usize;
-        needed.clamp(1, most)
+        let rows = self.transaction.rows.most();
+        let bytes = rows.saturating_mul(self.largest_row_bytes());
+        if bytes > LARGE_TRANSACTION_BYTES {
+            return most;
+        }
+        let rate = profile.peak();
+        let needed = rate / TRANSACTIONS_PER_THREAD_SECOND
+            + rate * rows as f64 / ROWS_PER_THREAD_SECOND
+            + rate * bytes as f64 / BYTES_PER_THREAD_SECOND;
+        (needed.ceil() as usize).clamp(1, most)
     }
 
     fn largest_row_bytes(&self) -> u64 {
@@ -150,8 +157,9 @@ mod tests {
             ("rate = 10000\nwriters = 8", 1),
             ("rate = 100\nwriters = 1000", 1),
             ("rate = 30000", 3),
-            ("rate = 500\ntransaction = { rows = 1000 }", 3),
-            ("rate = 120\ntransaction = { toast_bytes = '1MB' }", 3),
+            ("rate = 4000\ntransaction = { rows = 100 }", 3),
+            ("rate = 4000\ntransaction = { row_bytes = '50kB' }", 3),
+            ("rate = 1\ntransaction = { rows = 1000 }", 4),
             ("rate = 'max'", 4),
             ("rate = 'max'\nwriters = 100", 16),
             ("rate = 1000000\nwriters = 2", 2),

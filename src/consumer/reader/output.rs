@@ -7,66 +7,64 @@ use tokio::task::JoinHandle;
 use super::MessageSink;
 use super::json_lines::JsonLines;
 
-/// A buffer that one large value has grown past this size is not used again.
+/// A buffer that one large value has grown keeps no more than this.
 const KEPT_BYTES: usize = 4 << 20;
 
-pub struct Output {
-    /// This is `None` during a write, and for good once one has failed.
-    sink: Option<MessageSink>,
-    writing: Option<JoinHandle<io::Result<(MessageSink, Vec<u8>)>>>,
-    /// The printer gets this in exchange for its lines.
-    empty_buffer: Vec<u8>,
+/// A write gives back the sink, and the buffer that held its lines.
+type Written = (MessageSink, Vec<u8>);
+
+pub enum Output {
+    Idle {
+        sink: MessageSink,
+        /// The printer gets this in exchange for its lines.
+        empty_buffer: Vec<u8>,
+    },
+    Writing(JoinHandle<io::Result<Written>>),
+    /// A write has failed, or nobody reads the lines any more. Nothing more may be confirmed.
+    Closed,
 }
 
 impl Output {
     pub fn new(sink: MessageSink) -> Output {
-        Output {
-            sink: Some(sink),
-            writing: None,
+        Output::Idle {
+            sink,
             empty_buffer: Vec::new(),
         }
     }
 
-    pub fn is_writing(&self) -> bool {
-        self.writing.is_some()
-    }
-
-    /// Whether nobody reads the lines any more, so that they must not be confirmed.
-    pub fn is_closed(&self) -> bool {
-        self.sink.is_none() && !self.is_writing()
-    }
-
-    /// Begins to write what `printer` holds, if that is anything. The last write must be finished.
+    /// Begins to write what `printer` holds, if that is anything and the output is idle.
     pub fn begin_write(&mut self, printer: &mut JsonLines) {
-        debug_assert!(!self.is_writing());
         if printer.is_empty() {
             return;
         }
-        let lines = printer.exchange(std::mem::take(&mut self.empty_buffer));
-        let Some(mut sink) = self.sink.take() else {
-            return;
+        *self = match std::mem::replace(self, Output::Closed) {
+            Output::Idle {
+                mut sink,
+                empty_buffer,
+            } => {
+                let lines = printer.exchange(empty_buffer);
+                Output::Writing(tokio::task::spawn_blocking(move || {
+                    sink.write_all(&lines)?;
+                    sink.flush()?;
+                    Ok((sink, lines))
+                }))
+            }
+            other => other,
         };
-        self.writing = Some(tokio::task::spawn_blocking(move || {
-            sink.write_all(&lines)?;
-            sink.flush()?;
-            Ok((sink, lines))
-        }));
     }
 
     /// Waits until the write that was begun has ended. Cancelling this loses nothing.
     pub async fn finish_write(&mut self) -> io::Result<()> {
-        let Some(writing) = &mut self.writing else {
+        let Output::Writing(writing) = self else {
             return Ok(());
         };
         let written = writing.await.unwrap_or_else(|panic| Err(panic.into()));
-        self.writing = None;
+        *self = Output::Closed;
         match written {
-            Ok((sink, mut lines)) => {
-                self.sink = Some(sink);
-                if lines.capacity() <= KEPT_BYTES {
-                    lines.clear();
-                    self.empty_buffer = lines;
-                }
+            Ok((sink, mut empty_buffer)) => {
+                empty_buffer.clear();
+                empty_buffer.shrink_to(KEPT_BYTES);
+                *self = Output::Idle { sink, empty_buffer };
                 Ok(())
             }
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

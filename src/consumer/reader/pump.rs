@@ -142,9 +142,11 @@ impl Pump {
                 pause = pacing.pause(read, |bytes| stream.resize_receive_buffer(bytes));
             }
             if !pause.is_zero() || !read_if_ready(stream)? {
+                let pause_ends = Instant::now() + pause;
                 self.confirm_once_written(Some(stream)).await?;
                 stream.send_due_status(now)?;
-                self.wait_for_more(stream, pause).await?;
+                self.wait_for_more(stream, pause_ends - Instant::now())
+                    .await?;
             }
             bytes_read = stream.buffered_bytes() - buffered_before;
         }
@@ -166,15 +168,17 @@ impl Pump {
             let tally = &mut self.state.lock().tally;
             self.processor.process(batch, max_rows, &arrival, tally)
         })?;
+        // The previous batch has been written out while this one was processed.
         self.confirm_once_written(Some(stream)).await?;
         self.end_batch();
-        if !self.output.as_ref().is_some_and(Output::is_writing) {
+        if !matches!(self.output, Some(Output::Writing(_))) {
+            // This one has no lines, so its confirmation need not wait.
             self.confirm_once_written(Some(stream)).await?;
         }
         Ok(result)
     }
 
-    /// Writes out and confirms all that has been processed.
+    /// Writes out all that has been processed: the batch that is being written, and any after it.
     pub async fn write_out(
         &mut self,
         mut stream: Option<&mut EventStream>,
@@ -192,7 +196,8 @@ impl Pump {
         }
     }
 
-    /// Waits until the last batch has been written out, and then makes known how far it went.
+    /// Waits until the last batch has been written out, and then tells the run how far it went, and
+    /// `stream` too. An output that is closed ends the reading, and confirms nothing.
     async fn confirm_once_written(
         &mut self,
         mut stream: Option<&mut EventStream>,
@@ -201,7 +206,7 @@ impl Pump {
         let Some(mut end) = self.unconfirmed.take() else {
             return Ok(());
         };
-        if self.output.as_ref().is_some_and(Output::is_closed) {
+        if matches!(self.output, Some(Output::Closed)) {
             self.processor.is_done = true;
             end.is_done = true;
         } else if let Some(stream) = stream {
@@ -220,9 +225,7 @@ impl Pump {
         &mut self,
         mut stream: Option<&mut EventStream>,
     ) -> Result<(), ReadError> {
-        while let Some(output) = &mut self.output
-            && output.is_writing()
-        {
+        while let Some(output @ Output::Writing(_)) = &mut self.output {
             match tokio::time::timeout(POLL_INTERVAL, output.finish_write()).await {
                 Ok(written) => written.map_err(ReadError::Output)?,
                 Err(_) => {

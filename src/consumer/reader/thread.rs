@@ -15,6 +15,7 @@ use crate::replication::EventStream;
 use crate::server::Backoff;
 use crate::{Error, Lsn, sqlstate};
 
+const LAST_LINES_LIMIT: Duration = Duration::from_secs(1);
 const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 
 pub struct ReaderThread {
@@ -41,12 +42,25 @@ impl ReaderThread {
             is_slot_named = matches!(problem, ConsumerProblem::SlotLeftBehind { .. });
             self.give_up(problem);
         }
+        self.write_last_lines(stream.as_mut()).await;
         if let Some(stream) = stream {
             self.close(stream).await;
         }
         self.report_missing();
         if !is_slot_named {
             self.slot.warn_if_left_behind().await;
+        }
+    }
+
+    /// `tail` must have printed what the run has counted, unless its output is blocked.
+    async fn write_last_lines(&mut self, stream: Option<&mut EventStream>) {
+        if self.pump.output.is_none() {
+            return;
+        }
+        let written = tokio::time::timeout(LAST_LINES_LIMIT, self.pump.write_out(stream)).await;
+        if let Ok(Err(error @ ReadError::Output(_))) = written {
+            let problem = self.explain(error).await;
+            self.give_up(problem);
         }
     }
 
@@ -71,11 +85,11 @@ impl ReaderThread {
             };
             let error = error.with_complaint(open.complaint());
             *stream = None;
-            // What came before the error still counts.
-            self.pump.write_out(None).await?;
             if !error.is_transient() {
                 return Err(error);
             }
+            // What came before the error still counts.
+            self.pump.write_out(None).await?;
             self.mark_down();
             let text = format!("the stream is down: {error}");
             self.pump.context.journal.event(EventKind::StreamLost, text);
@@ -237,7 +251,14 @@ impl ReaderThread {
     /// Sends a last confirmation only for the user's slot: ours is about to be dropped.
     async fn close(&self, stream: EventStream) {
         if matches!(self.slot.kind, SlotPlan::Consume(_)) {
-            let _ = tokio::time::timeout(CLOSE_LIMIT, stream.close()).await;
+            let closed = tokio::time::timeout(CLOSE_LIMIT, stream.close()).await;
+            if !matches!(closed, Ok(Ok(()))) {
+                self.pump.context.journal.warn(format!(
+                    "the server did not answer the last confirmation, so slot {} may send some of what was \
+                     printed again",
+                    self.slot.name
+                ));
+            }
         } else {
             stream.abandon();
         }
