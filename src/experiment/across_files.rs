@@ -71,11 +71,12 @@ fn numbered(label: &str, file_index: usize) -> String {
 
 /// Finds the same case and quantity, on a build with the same label or else on the first.
 fn find_like<'a>(candidates: &'a [CaseResult], case: &CaseResult) -> Option<&'a CaseResult> {
-    let mut alike = candidates
-        .iter()
-        .filter(|other| other.name == case.name && other.quantity == case.quantity);
-    alike
-        .clone()
-        .find(|other| other.build == case.build)
-        .or(alike.next())
+    let is_alike = |other: &&CaseResult| other.name == case.name && other.quantity == case.quantity;
+    let alike: Vec<&CaseResult> = candidates.iter().filter(is_alike).collect();
+    for other in &alike {
+        if other.build == case.build {
+            return Some(other);
+        }
+    }
+    alike.first().copied()
 }

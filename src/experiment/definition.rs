@@ -74,7 +74,8 @@ impl Contrast {
     }
 }
 
-/// A scale says how large an experiment is, next to the published one.
+/// A scale says how large an experiment is, next to the published one. For `custom`, the size
+/// that the user wrote stands for that.
 #[derive(Clone, Copy)]
 pub struct Scale {
     pub share_of_published: f64,

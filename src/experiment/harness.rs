@@ -61,7 +61,7 @@ pub async fn run<E: Experiment>(
     let config = ExperimentConfig {
         method: E::describe(&cases),
         share_of_published_size: scale.share_of_published,
-        repetitions: request.stopping_rule.rounds.unwrap_or(0),
+        repetitions: 0,
         precision: Some(request.stopping_rule.precision()),
         settings: all_settings::<E>(request)?,
     };
@@ -193,7 +193,7 @@ impl<'a, E: Experiment> Harness<'a, E> {
             };
             result?;
             if let Round::Counted(number) = round {
-                self.results.config.repetitions = request.stopping_rule.rounds.unwrap_or(number);
+                self.results.config.repetitions = number;
             }
             self.update_results();
             observer.after_round(&self.results);
@@ -252,9 +252,13 @@ impl<'a, E: Experiment> Harness<'a, E> {
     }
 
     fn time_left(&self) -> Option<Duration> {
-        let limit = self.request.stopping_rule.time_limit();
-        let until_limit = limit.map(|limit| limit.saturating_sub(self.started.elapsed()));
-        self.estimator.time_left().max(until_limit)
+        let for_certain_rounds = self.estimator.time_left()?;
+        match self.request.stopping_rule.time_limit() {
+            Some(limit) => {
+                Some(for_certain_rounds.max(limit.saturating_sub(self.started.elapsed())))
+            }
+            None => Some(for_certain_rounds),
+        }
     }
 
     fn update_results(&mut self) {

@@ -16,7 +16,7 @@ const TIME_TO_ATTACH: Duration = Duration::from_millis(500);
 /// After SIGINT it may take this long to write its file.
 const TIME_TO_FINISH: Duration = Duration::from_secs(60);
 
-/// The processes that do the timed work, as far as they are known beforehand.
+/// These processes do the timed work, as far as they are known beforehand.
 #[derive(Clone, Copy, Default)]
 pub struct Pids {
     pub walsender: Option<u32>,

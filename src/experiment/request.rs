@@ -66,7 +66,7 @@ pub enum CustomWorkload {
     },
 }
 
-/// One value of `--vary`.
+/// A choice is one value of `--vary`.
 #[derive(Debug, Clone)]
 pub enum Choice {
     Setting(Setting),

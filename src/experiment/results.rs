@@ -50,7 +50,7 @@ pub struct ExperimentResults {
 pub struct ExperimentConfig {
     pub method: String,
     pub share_of_published_size: f64,
-    /// These are the rounds of `--repeat`, or else those that have ended.
+    /// This many rounds have ended, or, in a file without `precision`, were asked for.
     pub repetitions: usize,
     /// A file from before rounds were paired lacks this.
     pub precision: Option<f64>,

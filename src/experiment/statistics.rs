@@ -35,16 +35,39 @@ impl ConfidenceInterval {
 }
 
 impl RelativeChange {
-    /// `to_share` turns a value on the scale of `centre` and `margin` into a share.
-    fn around(centre: f64, margin: Option<f64>, to_share: impl Fn(f64) -> f64) -> RelativeChange {
-        RelativeChange {
-            share: to_share(centre),
-            interval: margin.map(|margin| ConfidenceInterval {
+    /// Takes the logarithm of a ratio, and the half width of its interval.
+    fn of_logarithm(centre: f64, margin: Option<f64>) -> RelativeChange {
+        RelativeChange::of(centre, margin, f64::exp_m1)
+    }
+
+    fn of_ratio(centre: f64, margin: Option<f64>) -> RelativeChange {
+        RelativeChange::of(centre, margin, |ratio| ratio - 1.0)
+    }
+
+    fn of(centre: f64, margin: Option<f64>, to_share: fn(f64) -> f64) -> RelativeChange {
+        let mut interval = None;
+        // Two rounds that disagree can give a bound that no number holds.
+        if let Some(margin) = margin
+            && to_share(centre + margin).is_finite()
+        {
+            interval = Some(ConfidenceInterval {
                 low: to_share(centre - margin),
                 high: to_share(centre + margin),
-            }),
+            });
+        }
+        RelativeChange {
+            share: to_share(centre),
+            interval,
         }
     }
+}
+
+/// As logarithms, twice and half are equally far from the same. A value of 0 has none.
+fn logarithms(values: &[f64]) -> Option<Vec<f64>> {
+    if values.iter().any(|value| *value <= 0.0) {
+        return None;
+    }
+    Some(values.iter().map(|value| value.ln()).collect())
 }
 
 /// Returns the samples in order, without a tenth at each end. From five samples on, at least one
@@ -146,21 +169,12 @@ pub fn paired_change(
     if ratios.is_empty() {
         return None;
     }
-    // As logarithms, twice and half are equally far from the same. A ratio of 0 has none.
-    let (values, to_share): (Vec<f64>, fn(f64) -> f64) = if ratios.iter().all(|ratio| *ratio > 0.0)
-    {
-        (ratios.iter().map(|ratio| ratio.ln()).collect(), f64::exp_m1)
-    } else {
-        (ratios, |ratio| ratio - 1.0)
-    };
     let risk = risk_of_each(comparison_count) * RISK_SHARE_WITH_STOPPING;
-    let margin = standard_error(&values).and_then(|error| error.margin(risk));
-    let mut change = RelativeChange::around(trimmed_mean(&values), margin, to_share);
-    // Two rounds that disagree can give a bound that no number holds.
-    change
-        .interval
-        .take_if(|interval| !interval.high.is_finite());
-    Some(change)
+    let margin = |values: &[f64]| standard_error(values)?.margin(risk);
+    Some(match logarithms(&ratios) {
+        Some(logs) => RelativeChange::of_logarithm(trimmed_mean(&logs), margin(&logs)),
+        None => RelativeChange::of_ratio(trimmed_mean(&ratios), margin(&ratios)),
+    })
 }
 
 /// Compares samples that have no rounds in common. It returns `None` if there is no ratio.
@@ -169,16 +183,19 @@ pub fn unpaired_change(
     samples: &[f64],
     comparison_count: usize,
 ) -> Option<RelativeChange> {
-    let baseline_mean = trimmed_mean(baseline);
-    if baseline_mean <= 0.0 {
-        return None;
-    }
+    let (Some(baseline), Some(samples)) = (logarithms(baseline), logarithms(samples)) else {
+        // A quantity that is sometimes 0, such as the bytes spilled, gets no interval.
+        let ratio = trimmed_mean(samples) / trimmed_mean(baseline);
+        if !ratio.is_finite() {
+            return None;
+        }
+        return Some(RelativeChange::of_ratio(ratio, None));
+    };
     let risk = risk_of_each(comparison_count);
-    let margin = error_of_difference(baseline, samples).and_then(|error| error.margin(risk));
-    Some(RelativeChange::around(
-        trimmed_mean(samples),
+    let margin = error_of_difference(&baseline, &samples).and_then(|error| error.margin(risk));
+    Some(RelativeChange::of_logarithm(
+        trimmed_mean(&samples) - trimmed_mean(&baseline),
         margin,
-        |mean| mean / baseline_mean - 1.0,
     ))
 }
 
@@ -223,10 +240,13 @@ mod tests {
                 1.472_739_4,
             ),
         ] {
-            let change = unpaired_change(baseline, samples, comparison_count).unwrap();
-            let interval = change.interval.unwrap();
-            assert_near(interval.low, share - margin);
-            assert_near(interval.high, share + margin);
+            let error = error_of_difference(baseline, samples).unwrap();
+            let baseline_mean = trimmed_mean(baseline);
+            assert_near(trimmed_mean(samples) / baseline_mean - 1.0, share);
+            assert_near(
+                error.margin(risk_of_each(comparison_count)).unwrap() / baseline_mean,
+                margin,
+            );
         }
     }
 
@@ -253,6 +273,12 @@ mod tests {
             assert!(compare(&[0.0, 0.0], &[2.0, 2.1], 1).is_none());
             assert_near(compare(&[2.0, 2.1], &[0.0, 0.0], 1).unwrap().share, -1.0);
         }
+        assert!(
+            unpaired_change(&[0.0, 1.8e77], &[0.0, 1.8e77], 1)
+                .unwrap()
+                .interval
+                .is_none()
+        );
         assert_near(
             paired_change(&[0.0, 0.0], &[0.0, 0.0], 1).unwrap().share,
             0.0,

@@ -29,6 +29,7 @@ pub enum StoppedBy {
     Repeat,
     Precision,
     MaxTime,
+    MostRounds,
 }
 serde_as_keyword!(StoppedBy);
 
@@ -57,7 +58,7 @@ impl StoppingRule {
     /// `widest` is the half width of the widest interval after `rounds`. `next_ends` is how long the
     /// experiment would have taken after one more.
     pub fn decide(&self, rounds: usize, widest: f64, next_ends: Duration) -> Option<StoppedBy> {
-        if rounds >= self.rounds.unwrap_or(MOST_ROUNDS) {
+        if self.rounds == Some(rounds) {
             return Some(StoppedBy::Repeat);
         }
         if self.rounds.is_none() && rounds >= FEWEST_ROUNDS && widest <= self.precision() {
@@ -67,6 +68,9 @@ impl StoppingRule {
             && self.time_limit().is_some_and(|limit| next_ends > limit)
         {
             return Some(StoppedBy::MaxTime);
+        }
+        if rounds >= MOST_ROUNDS {
+            return Some(StoppedBy::MostRounds);
         }
         None
     }
@@ -102,7 +106,7 @@ mod tests {
             (default, 8, 0.05, 1, Some(StoppedBy::Precision)),
             (default, 8, 0.06, 5, None),
             (default, 8, 0.06, 6, Some(StoppedBy::MaxTime)),
-            (default, 1000, 0.06, 1, Some(StoppedBy::Repeat)),
+            (default, 1000, 0.06, 1, Some(StoppedBy::MostRounds)),
             (three, 2, 0.0, 600, None),
             (three, 3, 1.0, 1, Some(StoppedBy::Repeat)),
             (precise, 20, 0.02, 59, None),
@@ -124,12 +128,16 @@ mod tests {
         rng: &mut Xoshiro256PlusPlus,
     ) -> ConfidenceInterval {
         let (mut baseline, mut samples) = (Vec::new(), Vec::new());
+        let mut stretch: &[f64] = &[];
         loop {
-            // Neighbours ran one after the other, as the two of a pair do.
-            let first = rng.random_range(0..noise.len() - 1);
-            let baseline_is_second = usize::from(rng.random_bool(0.5));
-            baseline.push(noise[first + baseline_is_second]);
-            samples.push(noise[first + 1 - baseline_is_second] * (1.0 + true_share));
+            // Neighbours in time stay together for ten rounds, whose order alternates as in the harness.
+            if stretch.is_empty() {
+                stretch = &noise[rng.random_range(0..=noise.len() - 20)..][..20];
+            }
+            let baseline_place = samples.len() % 2;
+            baseline.push(stretch[baseline_place]);
+            samples.push(stretch[1 - baseline_place] * (1.0 + true_share));
+            stretch = &stretch[2..];
             let rounds = samples.len();
             if rounds < FEWEST_ROUNDS {
                 continue;

@@ -118,7 +118,7 @@ pub fn summarize(
     (results, contrast_results)
 }
 
-/// The two sides of a contrast on one build, for each round.
+/// This holds the two sides of a contrast on one build, for each round.
 struct ContrastProducts<'a> {
     contrast: &'a Contrast,
     build: &'a str,

@@ -25,10 +25,10 @@ pub const COMMON_SETTINGS: &[(&str, &str)] = &[
 /// On PostgreSQL 14, a backend may see statistics that are this old (`PGSTAT_STAT_INTERVAL`).
 const STATISTICS_DELAY_ON_14: Duration = Duration::from_millis(550);
 
-/// A name and its value.
+/// A setting is a name and its value.
 pub type Setting = (String, String);
 
-/// What all servers of one build have in common.
+/// All servers of one build have this in common.
 #[derive(Clone)]
 pub struct ServerTemplate {
     pub installation: Installation,

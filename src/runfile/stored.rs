@@ -81,7 +81,9 @@ fn read_json(source: impl Read) -> Result<Value> {
 fn check_format(document: &Value, newest: u32) -> Result<()> {
     let format = document["format"].as_u64().unwrap_or(0);
     if format == 0 {
-        bail!("it is not a run file, which has a `format`: give one that --report wrote");
+        bail!(
+            "it is not a run file or an experiment file, which have a `format`: give one that --report wrote"
+        );
     }
     if format > u64::from(newest) {
         bail!("it has format {format}, and this walsoak reads up to {newest}: use a newer walsoak");

@@ -37,13 +37,12 @@ pub struct CustomFlags {
     variations: Vec<Variation>,
 }
 
-/// This has two or more choices, all for the same name.
+/// This has at least one choice, and all are for the same name.
 #[derive(Clone)]
 struct Variation(Vec<Choice>);
 
 fn parse_variation(text: &str) -> Result<Variation, String> {
-    const FORM: &str =
-        "write NAME=V1,V2 with two or more different values, such as streaming=off,on";
+    const FORM: &str = "write NAME=V1,V2 with different values, such as streaming=off,on";
     let (name, values) = text.split_once('=').ok_or(FORM)?;
     let name = name.trim().to_ascii_lowercase();
     let mut choices: Vec<Choice> = Vec::new();
@@ -68,9 +67,7 @@ fn parse_variation(text: &str) -> Result<Variation, String> {
         }
         choices.push(choice);
     }
-    if choices.len() < 2 {
-        return Err(FORM.into());
-    }
+
     Ok(Variation(choices))
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tokio::time::{sleep, timeout};
 
+use super::names::{BACKLOG_SLOT, END_TABLE};
 use crate::connect::{Connection, Settings};
 use crate::experiment::fingerprint::fingerprint;
 use crate::experiment::profiler::{Pids, Profiler};
@@ -16,10 +17,6 @@ use crate::experiment::wrong_rows::{WrongRows, check_row_count};
 use crate::replication::StreamOptions;
 use crate::server::subscription::{NewSubscription, wake_launcher};
 
-/// This slot holds the backlog, and is only ever copied.
-pub const BACKLOG_SLOT: &str = "walsoak_backlog";
-/// The last commit of a backlog puts a row into this table.
-pub const END_TABLE: &str = "public.walsoak_end";
 /// The database, the subscription and the slot of a repetition all have this name.
 const NAME: &str = "walsoak_applying";
 const SCHEMA_ADVICE: &str = "A subscriber gets no DDL, so make every table and column in --setup";

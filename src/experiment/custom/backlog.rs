@@ -5,7 +5,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::apply::{BACKLOG_SLOT, END_TABLE, Subscriber};
+use super::apply::Subscriber;
+use super::names::{BACKLOG_SLOT, END_TABLE};
 use super::scenario::ScenarioWriter;
 use super::sql_files::run_file;
 use crate::Lsn;

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::apply::BACKLOG_SLOT;
 use super::backlog::Backlog;
+use super::names::BACKLOG_SLOT;
 use crate::connect::Settings;
 use crate::consumer::{LastRead, ReadPacing};
 use crate::experiment::profiler::{Pids, Profiler};

@@ -5,6 +5,7 @@
 mod apply;
 mod backlog;
 mod decoding;
+mod names;
 mod scenario;
 mod sql_files;
 
@@ -19,7 +20,7 @@ use super::profiler::Profiler;
 use super::request::{Choice, CustomRequest, CustomWorkload, ExperimentRequest};
 use super::throwaway_server::{ServerTemplate, Setting};
 use crate::cluster::Installation;
-use crate::plan::StreamPlan;
+use crate::plan::{StreamPlan, StreamingMode};
 use backlog::Backlog;
 
 const APPLY_TIME: Quantity = Quantity::seconds("apply time");
@@ -47,6 +48,24 @@ impl CustomParameters {
     }
 }
 
+/// Returns the best mode that every build has, so that none is compared under another.
+fn best_streaming(request: &ExperimentRequest, stream: &StreamPlan) -> StreamingMode {
+    for mode in [StreamingMode::Parallel, StreamingMode::On] {
+        let wanted = StreamPlan {
+            streaming: Some(mode),
+            ..stream.clone()
+        };
+        let mut majors = request
+            .builds
+            .iter()
+            .map(|build| build.installation.version.0);
+        if majors.all(|major| wanted.options(major, Vec::new(), false).is_ok()) {
+            return mode;
+        }
+    }
+    StreamingMode::Off
+}
+
 pub struct Custom {
     template: ServerTemplate,
     /// A setting can change what is written, so each choice of settings has a backlog of its own.
@@ -71,7 +90,16 @@ impl Experiment for Custom {
             }
             CustomWorkload::Sql { sql, .. } => format!("{} writes a backlog.", sql.display()),
         };
-        text += " The time is that of decoding it through a walsender, on a server that has just started.";
+        text += " That happens once, so every run has the same WAL. The time is that of decoding it through a \
+                 walsender, on a server that has just started.";
+        let streaming = cases[0].parameters.stream.streaming;
+        if let Some(mode) = streaming
+            && cases
+                .iter()
+                .all(|case| case.parameters.stream.streaming == streaming)
+        {
+            text += &format!(" Streaming is {mode}.");
+        }
         if request.has_subscriber {
             text += " Then a subscriber applies it.";
         }
@@ -90,6 +118,9 @@ impl Experiment for Custom {
         };
         if let CustomWorkload::Scenario { plan, .. } = &custom.workload {
             plain.stream = plan.stream.clone();
+        }
+        if plain.stream.streaming.is_none() {
+            plain.stream.streaming = Some(best_streaming(request, &plain.stream));
         }
         let mut combinations = vec![(Vec::new(), plain)];
         for choices in &custom.variations {

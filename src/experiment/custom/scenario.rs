@@ -15,7 +15,7 @@ use crate::experiment::throwaway_server::ThrowawayServer;
 use crate::load::Generator;
 use crate::model::RunId;
 use crate::model::units::counted;
-use crate::plan::{Load, Plan};
+use crate::plan::Plan;
 use crate::server::{Endpoint, ObjectList, Server, create_publication};
 use crate::workload::Workload;
 
@@ -28,22 +28,35 @@ const UNGUARDED_TIME: Duration = Duration::from_secs(365 * 86_400);
 
 /// Returns how many transactions each load sends.
 fn quotas(plan: &Plan, scale: Scale) -> Vec<u64> {
-    let first = &plan.loads[0];
-    let first_quota = plan.quota(0).map(|count| scale.apply(count));
-    let seconds = match (first_quota, first.rate.profile(), plan.stop.duration) {
-        (Some(count), Some(profile), _) => first.start.seconds() + profile.time_of(count as f64),
-        (_, _, Some(duration)) => duration.seconds() * scale.share_of_published,
-        _ => DEFAULT_SECONDS * scale.share_of_published,
-    };
-    let quota_of = |load: &Load| match load.rate.profile() {
-        Some(profile) => profile
-            .count_by((seconds - load.start.seconds()).max(0.0))
-            .ceil() as u64,
-        None => scale.apply(ROWS_AT_MAXIMUM_RATE.div_ceil(load.transaction.rows.most())),
-    };
-    let mut quotas: Vec<u64> = plan.loads.iter().map(quota_of).collect();
-    quotas[0] = first_quota.unwrap_or(quotas[0]);
+    let seconds = seconds_of_writing(plan, scale);
+    let mut quotas = Vec::new();
+    for (index, load) in plan.loads.iter().enumerate() {
+        if let Some(count) = plan.quota(index) {
+            quotas.push(scale.apply(count));
+        } else if let Some(profile) = load.rate.profile() {
+            let own_seconds = (seconds - load.start.seconds()).max(0.0);
+            quotas.push(profile.count_by(own_seconds).ceil() as u64);
+        } else {
+            quotas.push(scale.apply(ROWS_AT_MAXIMUM_RATE.div_ceil(load.transaction.rows.most())));
+        }
+    }
     quotas
+}
+
+/// With `transactions`, the other loads write for as long as the first takes for those.
+fn seconds_of_writing(plan: &Plan, scale: Scale) -> f64 {
+    let first = &plan.loads[0];
+    if let (Some(count), Some(profile)) = (plan.quota(0), first.rate.profile()) {
+        let seconds = profile.time_of(scale.apply(count) as f64);
+        if seconds.is_finite() {
+            return first.start.seconds() + seconds;
+        }
+    }
+    let seconds = plan
+        .stop
+        .duration
+        .map_or(DEFAULT_SECONDS, |duration| duration.seconds());
+    seconds * scale.share_of_published
 }
 
 pub fn describe(plan: &Plan, scale: Scale) -> String {

@@ -10,6 +10,9 @@ use tokio::process::Command;
 use crate::experiment::definition::Scale;
 use crate::experiment::throwaway_server::ThrowawayServer;
 
+/// psql goes on after a program that the file starts has failed, so only these words show that.
+const FAILURE_MARKERS: [&str; 4] = ["ERROR:", "FATAL:", ": error:", "not found"];
+
 pub async fn run_file(server: &ThrowawayServer, file: &Path, scale: Scale) -> Result<()> {
     let installation = server.cluster.installation();
     let mut psql = Command::new(installation.program("psql"));
@@ -43,8 +46,11 @@ pub async fn run_file(server: &ThrowawayServer, file: &Path, scale: Scale) -> Re
         .context("cannot run psql")?;
     let output = running.wait_with_output().await?;
     let complaints = String::from_utf8_lossy(&output.stderr);
-    // psql goes on after a program of the file's has failed.
-    if !output.status.success() || complaints.contains("ERROR:") {
+    if !output.status.success()
+        || FAILURE_MARKERS
+            .iter()
+            .any(|marker| complaints.contains(marker))
+    {
         bail!(
             "{} failed: {}",
             file.display(),

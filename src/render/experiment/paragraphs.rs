@@ -10,6 +10,8 @@ use crate::model::units::{Size, counted, figure, seconds};
 
 const MEANS: &str = "From five runs on, a mean leaves out a tenth at each end, and at least one. \
                      Spread is the standard deviation.";
+const OTHER_ROWS: &str =
+    "The runs did not all decode the same number of rows, so they did not do the same work.";
 /// The writer, the walsender, the leader and the parallel apply worker each want a core.
 const CORES_FOR_PARALLEL_APPLY: usize = 4;
 
@@ -46,6 +48,9 @@ impl<'a> ExperimentView<'a> {
             ],
             conditions: Vec::new(),
         };
+        if builds_got_other_rows(merged) {
+            view.remarks.push(OTHER_ROWS.into());
+        }
         let first = &files[0].1;
         for (index, (name, file)) in files.iter().enumerate() {
             let number = index + 1;
@@ -136,10 +141,7 @@ fn remarks(results: &ExperimentResults) -> Vec<String> {
         paragraphs.push(format!("{label} on {build} ({cases}): {text}."));
     }
     if builds_got_other_rows(results) {
-        paragraphs.push(
-            "The builds did not decode the same number of rows, so they did not do the same work."
-                .into(),
-        );
+        paragraphs.push(OTHER_ROWS.into());
     }
     if results.experiment == ExperimentName::ParallelApply
         && let Some(cores) = results.hardware.cores
@@ -167,6 +169,9 @@ fn why_it_stopped(results: &ExperimentResults) -> Option<String> {
     let rounds = counted(results.cases.first()?.samples.len() as u64, "round");
     match results.stopped_by? {
         StoppedBy::Repeat => None,
+        StoppedBy::MostRounds => Some(format!(
+            "Even after {rounds}, which is the limit, an interval was wider than ±{precision}%."
+        )),
         StoppedBy::Precision if results.cases.iter().all(|case| case.comparison.is_none()) => {
             Some("There is nothing to compare with: give a second --pg-bin, or more cases.".into())
         }

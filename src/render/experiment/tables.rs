@@ -139,7 +139,7 @@ fn signed(share: f64) -> String {
 
 fn interval(change: &Change) -> String {
     match change.interval() {
-        Some(interval) if interval.low == interval.high => "in every run".into(),
+        Some(interval) if interval.low == interval.high => "steady".into(),
         // A few rounds that disagree can give a bound of thirty digits.
         Some(interval) if interval.high > 10.0 * (1.0 + change.share) => {
             format!("{} or more", signed(interval.low))

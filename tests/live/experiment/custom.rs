@@ -106,6 +106,7 @@ fn what_goes_wrong_is_named_with_its_file_and_line_or_its_remedy() {
             "",
             "my sql.sql:3: ERROR",
         ),
+        ("\\! pgbench -n -t 1\n", "", "pgbench: error:"),
         (
             "DELETE FROM t",
             "--profile 'exit 7'",
