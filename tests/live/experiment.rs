@@ -427,6 +427,10 @@ fn bad_input_is_refused_before_any_server_starts() {
             "no apply worker",
         ),
         ("custom", "give --workload"),
+        (
+            "custom --workload insert --set streaming=off",
+            "--vary streaming=VALUE",
+        ),
         ("custom --workload insert --full", "use --scale"),
         (
             "custom --workload insert --sql a.sql",

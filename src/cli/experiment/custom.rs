@@ -89,6 +89,12 @@ impl CustomFlags {
     /// `settings` are those of `--set`.
     pub fn request(&self, settings: &[ServerSetting]) -> Result<CustomRequest> {
         let mut names: Vec<&str> = settings.iter().map(|(name, _)| name.as_str()).collect();
+        for name in &names {
+            ensure!(
+                !["streaming", "binary"].contains(&name.to_ascii_lowercase().as_str()),
+                "{name} is not a server setting: write --vary {name}=VALUE"
+            );
+        }
         let mut cases: usize = 1;
         for Variation(choices) in &self.variations {
             let name = choices[0].name();

@@ -190,6 +190,14 @@ fn conditions(results: &ExperimentResults) -> Vec<String> {
     for build in &results.builds {
         paragraphs.push(describe_build(build));
     }
+    if results.experiment == ExperimentName::Custom
+        && let Some(rows) = results
+            .cases
+            .first()
+            .and_then(|case| case.arrived_rows.first())
+    {
+        paragraphs.push(format!("Backlog: {}", counted(*rows, "row")));
+    }
     let hardware = describe_hardware(&results.hardware);
     paragraphs.push(format!("Hardware: {hardware}"));
 

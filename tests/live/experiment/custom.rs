@@ -94,7 +94,9 @@ fn it_ends_at_the_precision_and_calls_a_steady_measure_the_same() {
         (&change["result"], &change["within_noise"]),
         (&"same".into(), &true.into())
     );
-    ended.says("the same within ±0.0%");
+    ended
+        .says("the same within ±0.0%")
+        .says("Backlog: 100 rows");
 }
 
 #[test]
@@ -107,6 +109,7 @@ fn what_goes_wrong_is_named_with_its_file_and_line_or_its_remedy() {
             "my sql.sql:3: ERROR",
         ),
         ("\\! pgbench -n -t 1\n", "", "pgbench: error:"),
+        ("BEGIN; DELETE FROM t;", "", "leaves a transaction open"),
         (
             "DELETE FROM t",
             "--profile 'exit 7'",
