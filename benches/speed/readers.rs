@@ -138,6 +138,7 @@ impl Backlog {
                 ("pg_recvlogical", &|| {
                     self.score(|| self.pg_recvlogical(route))
                 }),
+("walsoak --read eager", &|| self.score(|| self.walsoak(route, "eager"))),
             ],
         );
         at_least("times its rate", medians[0][0] / medians[1][0], target);

@@ -40,7 +40,7 @@ fn verify(server: &Server, transactions: u64, shape: &str) -> [f64; 2] {
         "[[load]]\nname = 'a'\nrate = 'max'\ntransaction = {{ {shape}, max_table_bytes = '4GB' }}"
     );
     let arguments = format!(
-        "run {} --transactions {transactions} --streaming off",
+        "run '' {} --transactions {transactions} --streaming off",
         scenario(server, &load)
     );
     let (port, seconds) = start_proxy(server.port(), transactions);

@@ -1,7 +1,6 @@
 //! Moves one connection's frames through the [`Processor`], and gives the server its feedback.
 
 use std::future::poll_fn;
-
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
