@@ -95,7 +95,8 @@ impl DistantLink {
             let began = Instant::now();
             TcpStream::connect((SERVER_ADDRESS, server.port())).unwrap();
             eprintln!("a connection over the link took {:?}", began.elapsed());
-            assert!(began.elapsed() >= 2 * ONE_WAY);
+            // wirefilter can be up to a millisecond early in each direction.
+            assert!(began.elapsed() >= 2 * (ONE_WAY - Duration::from_millis(1)));
         }
         link
     }

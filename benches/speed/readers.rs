@@ -138,7 +138,9 @@ impl Backlog {
                 ("pg_recvlogical", &|| {
                     self.score(|| self.pg_recvlogical(route))
                 }),
-("walsoak --read eager", &|| self.score(|| self.walsoak(route, "eager"))),
+                ("walsoak --read eager", &|| {
+                    self.score(|| self.walsoak(route, "eager"))
+                }),
             ],
         );
         at_least("times its rate", medians[0][0] / medians[1][0], target);

@@ -9,9 +9,10 @@ use statrs::statistics::Statistics;
 
 /// If nothing truly differs, this is the chance that no comparison of an experiment shows a change.
 pub const CONFIDENCE: f64 = 0.95;
-/// An experiment stops once its intervals are narrow, which favours rounds that agree by chance. So
-/// intervals of pairs take only this share of the risk that [`CONFIDENCE`] allows.
-const RISK_SHARE_WITH_STOPPING: f64 = 0.4;
+/// An experiment stops once its intervals are narrow, which favours rounds that agree by chance. And a
+/// slow spell of the machine can reach into two rounds. So intervals of pairs take only this share
+/// of the risk that [`CONFIDENCE`] allows.
+const RISK_SHARE_OF_PAIRS: f64 = 0.2;
 const MIN_SAMPLES_TO_TRIM: usize = 5;
 
 /// This says how far a value lies from its baseline, as a share of the baseline.
@@ -169,7 +170,7 @@ pub fn paired_change(
     if ratios.is_empty() {
         return None;
     }
-    let risk = risk_of_each(comparison_count) * RISK_SHARE_WITH_STOPPING;
+    let risk = risk_of_each(comparison_count) * RISK_SHARE_OF_PAIRS;
     let margin = |values: &[f64]| standard_error(values)?.margin(risk);
     Some(match logarithms(&ratios) {
         Some(logs) => RelativeChange::of_logarithm(trimmed_mean(&logs), margin(&logs)),

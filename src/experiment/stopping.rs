@@ -163,7 +163,13 @@ mod tests {
         let recorded = include_str!("../../tests/fixtures/decoding-times.json");
         let noise: Vec<f64> = serde_json::from_str(recorded).unwrap();
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-        for (precision, true_share) in [(0.03, 0.0), (0.05, 0.0), (0.05, 0.1), (0.1, -0.25)] {
+        for (precision, true_share) in [
+            (0.02, 0.0),
+            (0.03, 0.0),
+            (0.05, 0.0),
+            (0.05, 0.1),
+            (0.1, -0.25),
+        ] {
             let rule = StoppingRule {
                 rounds: None,
                 precision: Some(precision),

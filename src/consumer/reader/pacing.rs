@@ -74,7 +74,12 @@ impl ReadPacing {
         let may_queue = self.is_tcp
             && read.round_trip <= LONGEST_ROUND_TRIP
             && self.mean_message_bytes <= LARGEST_MESSAGE_BYTES;
-        if !self.is_buffer_small && may_queue && is_trickle && read.allowed_pause >= PAUSE_FOR_QUEUE
+        // Messages that are older than the wait come out of a queue already, which a small buffer would stall.
+        let needs_queue = is_trickle && read.age.is_some_and(|age| age < LONGEST_WAIT);
+        if !self.is_buffer_small
+            && may_queue
+            && needs_queue
+            && read.allowed_pause >= PAUSE_FOR_QUEUE
         {
             self.is_buffer_small = true;
             self.promised_bytes = resize(SMALL_BUFFER_BYTES);
@@ -89,6 +94,7 @@ impl ReadPacing {
             let wait = LONGEST_WAIT.mul_f64(share).min(read.allowed_pause);
             return wait.saturating_sub(read.age.unwrap_or(wait));
         }
+
         if self.is_tcp && is_trickle {
             return read.allowed_pause.min(LONGEST_TCP_PAUSE);
         }
@@ -191,8 +197,16 @@ mod tests {
     }
 
     #[test]
-    fn a_distant_server_large_messages_a_flood_and_a_unix_socket_keep_their_buffer() {
+    fn a_distant_server_large_or_old_messages_a_flood_and_a_unix_socket_keep_their_buffer() {
         for (is_tcp, read, expected) in [
+            (
+                true,
+                LastRead {
+                    age: Some(LONGEST_WAIT),
+                    ..TRICKLE
+                },
+                LONGEST_TCP_PAUSE,
+            ),
             (
                 true,
                 LastRead {
