@@ -101,5 +101,5 @@ fn render_experiments(
 }
 
 fn read(path: &Path) -> Result<StoredFile> {
-    stored::read_any(File::open(path)?)
+    stored::read(File::open(path)?)
 }

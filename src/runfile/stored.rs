@@ -33,7 +33,7 @@ pub enum StoredFile {
 }
 
 /// An error speaks of the file as "it", so the caller should name the file.
-pub fn read_any(source: impl Read) -> Result<StoredFile> {
+pub fn read(source: impl Read) -> Result<StoredFile> {
     let document = read_json(source)?;
     if document.get("cases").is_some() {
         check_format(&document, EXPERIMENT_FORMAT)?;
@@ -55,14 +55,6 @@ pub fn read_any(source: impl Read) -> Result<StoredFile> {
 
 fn parse<T: DeserializeOwned>(document: Value) -> Result<T> {
     serde_json::from_value(document).map_err(|error| anyhow!("it is damaged: {error}"))
-}
-
-#[cfg(test)]
-pub fn read(source: impl Read) -> Result<RunFile> {
-    match read_any(source)? {
-        StoredFile::Run(run) => Ok(*run),
-        StoredFile::Experiment(_) => bail!("it is an experiment file"),
-    }
 }
 
 fn read_json(source: impl Read) -> Result<Value> {
@@ -168,7 +160,10 @@ mod tests {
     #[test]
     fn nothing_in_a_format_1_file_is_lost() {
         let file = include_bytes!("../../tests/fixtures/format-1.json");
-        let again = serde_json::to_value(read(&file[..]).unwrap()).unwrap();
+        let StoredFile::Run(run) = read(&file[..]).unwrap() else {
+            panic!("it was taken for an experiment file");
+        };
+        let again = serde_json::to_value(run).unwrap();
         assert_kept("", &serde_json::from_slice(file).unwrap(), &again);
     }
 }

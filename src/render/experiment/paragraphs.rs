@@ -15,7 +15,7 @@ const OTHER_ROWS: &str =
 /// The writer, the walsender, the leader and the parallel apply worker each want a core.
 const CORES_FOR_PARALLEL_APPLY: usize = 4;
 
-/// Results, and the paragraphs that go with them.
+/// A view holds results, and the paragraphs that go with them.
 pub struct ExperimentView<'a> {
     pub(super) results: &'a ExperimentResults,
     pub(super) remarks: Vec<String>,
