@@ -142,15 +142,20 @@ impl Installation {
             .current_dir("/")
             .stdin(Stdio::null())
             .process_group(0);
-        for (name, _) in env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"PG") {
-                command.env_remove(name);
-            }
-        }
+        hide_pg_variables(&mut command);
         if let Some(user) = &self.owner {
             command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
         }
         command
+    }
+}
+
+/// Keeps our own `PG*` variables from a program, because they may be meant for another server.
+pub fn hide_pg_variables(command: &mut Command) {
+    for (name, _) in env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"PG") {
+            command.env_remove(name);
+        }
     }
 }
 

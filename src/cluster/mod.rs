@@ -18,7 +18,7 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result, bail};
 use tracing::debug;
 
-pub use installation::{Installation, candidate_directories, parse_version};
+pub use installation::{Installation, candidate_directories, hide_pg_variables, parse_version};
 pub use pair::Pair;
 pub use processes::ProcessMeter;
 

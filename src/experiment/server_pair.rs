@@ -12,7 +12,7 @@ use super::fingerprint::fingerprint;
 use super::profiler::{Pids, Profiler};
 use super::throwaway_server::{ServerTemplate, ThrowawayServer};
 use super::timed_part::time_part;
-use super::wrong_rows::{WrongRows, check_row_count};
+use super::wrong_rows::check_applied;
 
 use crate::connect::Connection;
 use crate::replication::Streaming;
@@ -180,10 +180,6 @@ impl ServerPair {
             fingerprint(&mut self.publisher.admin, &published_rows),
             fingerprint(&mut self.subscriber.admin, &all_rows)
         )?;
-        check_row_count("the subscriber", applied.rows, expected_rows)?;
-        if applied != published {
-            bail!(WrongRows::Values);
-        }
-        Ok(())
+        check_applied(&applied, &published, expected_rows)
     }
 }

@@ -2,6 +2,8 @@
 
 use anyhow::{Result, bail};
 
+use super::fingerprint::Fingerprint;
+
 #[derive(Debug, thiserror::Error)]
 pub enum WrongRows {
     #[error("the wrong rows arrived: {place} has {arrived} rows in place of {expected}")]
@@ -21,6 +23,19 @@ pub fn check_row_count(place: &'static str, arrived: u64, expected: u64) -> Resu
             arrived,
             expected
         });
+    }
+    Ok(())
+}
+
+/// Checks that a subscriber has `expected_rows`, and that they are the publisher's.
+pub fn check_applied(
+    applied: &Fingerprint,
+    published: &Fingerprint,
+    expected_rows: u64,
+) -> Result<()> {
+    check_row_count("the subscriber", applied.rows, expected_rows)?;
+    if applied != published {
+        bail!(WrongRows::Values);
     }
     Ok(())
 }

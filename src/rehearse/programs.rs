@@ -1,6 +1,5 @@
 //! Finds pg_dump, pg_restore and psql, and has them carry a schema from one server to another.
 
-use std::env;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Seek, Write};
@@ -10,7 +9,7 @@ use std::process::{Output, Stdio};
 use anyhow::{Context, Result, bail};
 use tokio::process::Command;
 
-use crate::cluster::{candidate_directories, parse_version};
+use crate::cluster::{candidate_directories, hide_pg_variables, parse_version};
 use crate::model::units::Span;
 use crate::server::{Link, Server};
 
@@ -242,11 +241,7 @@ impl Programs {
 /// group of its own, so that Ctrl-C reaches only us.
 fn command(program: &Path) -> Command {
     let mut command = Command::new(program);
-    for (name, _) in env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"PG") {
-            command.env_remove(name);
-        }
-    }
+    hide_pg_variables(command.as_std_mut());
     command
         .stdin(Stdio::null())
         .process_group(0)

@@ -2,7 +2,8 @@
 //! repeated within a process.
 //!
 //! A run goes through the [`Phase`]s in order. The calling task prepares it, supervises it and
-//! cleans up. The monitor, each writer, each reader and the subscription have a thread each.
+//! cleans up. The monitor, each reader and the subscription have a thread each, and the writers of
+//! a load share a few.
 
 mod actors;
 mod clean;

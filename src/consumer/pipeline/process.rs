@@ -10,6 +10,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use super::last_words::{presentable, secrets_of_command};
+use crate::cluster::hide_pg_variables;
 use crate::load::CommandOutput;
 use crate::model::PipelineProblem;
 use crate::plan::PipelinePlan;
@@ -84,11 +85,7 @@ impl ConsumerCommand {
             .stdout(output_writer)
             .stderr(self.log.capture()?);
         if !self.variables.is_empty() {
-            for (name, _) in env::vars_os() {
-                if name.as_encoded_bytes().starts_with(b"PG") {
-                    command.env_remove(name);
-                }
-            }
+            hide_pg_variables(&mut command);
             command.envs(self.variables.iter().cloned());
         }
         let (watchdog_reader, watchdog_pipe) = io::pipe()?;

@@ -13,7 +13,7 @@ use crate::experiment::fingerprint::fingerprint;
 use crate::experiment::profiler::{Pids, Profiler};
 use crate::experiment::throwaway_server::ThrowawayServer;
 use crate::experiment::timed_part::{Timed, time_part};
-use crate::experiment::wrong_rows::{WrongRows, check_row_count};
+use crate::experiment::wrong_rows::check_applied;
 use crate::replication::StreamOptions;
 use crate::server::subscription::{NewSubscription, wake_launcher};
 
@@ -162,11 +162,7 @@ async fn compare_tables(publisher: &mut Connection, subscriber: &mut Connection)
             fingerprint(subscriber, &query)
         )
         .with_context(|| format!("cannot compare {name}. {SCHEMA_ADVICE}"))?;
-        check_row_count("the subscriber", applied.rows, published.rows)
-            .context(format!("in {name}"))?;
-        if applied != published {
-            return Err(WrongRows::Values).context(format!("in {name}"));
-        }
+        check_applied(&applied, &published, published.rows).context(format!("in {name}"))?;
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::process::Command;
 
+use crate::cluster::hide_pg_variables;
 use crate::experiment::definition::Scale;
 use crate::experiment::throwaway_server::ThrowawayServer;
 
@@ -48,11 +49,7 @@ pub async fn run_file(server: &ThrowawayServer, file: &Path, scale: Scale) -> Re
     }
 
     // A program that the file starts with \! finds the same build and the same server.
-    for (name, _) in env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"PG") {
-            psql.env_remove(name);
-        }
-    }
+    hide_pg_variables(psql.as_std_mut());
     let mut path = vec![installation.program("")];
     path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
     psql.env("PATH", env::join_paths(path)?)
