@@ -19,6 +19,7 @@ mod diff;
 mod error;
 mod experiment;
 mod faults;
+mod hunt;
 mod load;
 mod lsn;
 mod measure;
@@ -47,5 +48,6 @@ pub use timestamp::Timestamp;
 pub mod internal {
     pub use crate::cli::main;
     pub use crate::cluster::{Cluster, Installation, Pair};
+    pub use crate::hunt::{Finding, HuntObserver, HuntReport, HuntRequest, run as hunt};
     pub use crate::replication::stream::stream_from;
 }

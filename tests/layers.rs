@@ -31,7 +31,7 @@ const LAYERS: [(&str, &[&str]); 8] = [
         &["actor", "load", "consumer", "monitor", "faults"],
     ),
     ("run", &["run"]),
-    ("callers", &["capacity", "rehearse", "experiment"]),
+    ("callers", &["capacity", "rehearse", "experiment", "hunt"]),
     ("output", &["runfile", "render", "metrics", "cli"]),
 ];
 

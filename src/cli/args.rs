@@ -8,6 +8,7 @@ use super::clean::CleanArgs;
 use super::completions::CompletionsArgs;
 use super::diff::DiffArgs;
 use super::experiment::ExperimentArgs;
+use super::hunt::HuntArgs;
 use super::rehearse::RehearseArgs;
 use super::report::ReportArgs;
 use super::soak_args::{LoadArgs, RunArgs, TailArgs, WatchArgs};
@@ -67,6 +68,7 @@ Examples:
     Report(ReportArgs),
     /// Compare PostgreSQL builds or settings on throwaway servers, on a published benchmark or on yours
     Experiment(ExperimentArgs),
+    Hunt(HuntArgs),
     /// Check a server's prerequisites, or your tables against a subscriber's, with remedies
     #[command(after_help = "\
 Examples:

@@ -10,6 +10,7 @@ mod diff;
 mod experiment;
 mod files;
 mod flags;
+mod hunt;
 mod logging;
 mod output;
 mod progress;
@@ -106,6 +107,7 @@ async fn dispatch(cli: Cli, interrupt: &Interrupt) -> Result<Verdict> {
         Command::Rehearse(args) => args.resolve()?.run(interrupt).await,
         Command::Report(args) => report::run(&args).await,
         Command::Experiment(args) => experiment::run(&args, interrupt).await,
+        Command::Hunt(args) => hunt::run(&args, interrupt).await,
         Command::Check(args) => check::run(&args).await,
         Command::Clean(args) => clean::run(&args).await,
         Command::Workloads { name } => workloads::run(name.as_deref()).await,

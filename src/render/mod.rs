@@ -10,6 +10,7 @@ mod diagnosis_tests;
 pub mod experiment;
 pub mod frame;
 pub mod html;
+pub mod hunt;
 mod labels;
 #[cfg(test)]
 mod pipeline_tests;

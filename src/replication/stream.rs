@@ -116,6 +116,10 @@ impl EventStream {
         self.feedback.confirm(lsn);
     }
 
+    pub(crate) fn set_status_interval(&mut self, interval: Duration) {
+        self.status_interval = interval;
+    }
+
     /// Sends a status update now.
     pub async fn send_status(&mut self) -> Result<(), Error> {
         self.feedback.queue(false, &mut self.connection.outbox);
@@ -214,9 +218,8 @@ impl EventStream {
 impl EventStream {
     /// Gets ready for [`EventStream::read_batch`]. Only such a reader gets a large buffer, because
     /// a [`Frame`] that is kept holds on to the one that it lies in.
-    pub(crate) fn read_in_batches(&mut self, status_interval: Duration) {
+    pub(crate) fn read_in_batches(&mut self) {
         self.connection.read_in_bulk();
-        self.status_interval = status_interval;
     }
 
     /// Lends the buffered frames to `visit`. Those that it does not take stay for the next call.

@@ -99,7 +99,8 @@ impl Pump {
     /// Reads one connection until the processor is done.
     pub async fn run(&mut self, stream: &mut EventStream) -> Result<(), ReadError> {
         // Each status update asks for a keepalive, so our position is as fresh as the monitor's.
-        stream.read_in_batches(POLL_INTERVAL);
+        stream.set_status_interval(POLL_INTERVAL);
+        stream.read_in_batches();
         let mut heard_at = Instant::now();
         let mut allowance = RowAllowance::new(heard_at);
         let mut pacing = ReadPacing::new(stream.is_tcp());

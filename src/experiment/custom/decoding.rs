@@ -64,7 +64,8 @@ pub async fn time_decoding(
 }
 
 async fn read_all(stream: &mut EventStream, counter: &mut RowCounter) -> Result<(), Error> {
-    stream.read_in_batches(STATUS_INTERVAL);
+    stream.set_status_interval(STATUS_INTERVAL);
+    stream.read_in_batches();
     let mut pacing = ReadPacing::new(stream.is_tcp());
     loop {
         let read = LastRead {

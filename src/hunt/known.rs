@@ -1,0 +1,54 @@
+//! The bugs that walsoak knows. docs/postgresql-bugs.md describes them.
+
+use serde::Serialize;
+use strum::{Display, EnumString, VariantArray};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Display, EnumString, VariantArray)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum KnownBug {
+    LostSavepointAbort,
+    StrayAbort,
+    PreparedStreamedAgain,
+    PublicationRace,
+    PartitionCrash,
+}
+
+impl KnownBug {
+    pub fn title(self) -> &'static str {
+        match self {
+            KnownBug::LostSavepointAbort => {
+                "The abort of a savepoint is lost, so its rows look committed"
+            }
+            KnownBug::StrayAbort => "An abort arrives for a transaction that was never streamed",
+            KnownBug::PreparedStreamedAgain => {
+                "A prepared transaction is streamed again, and that stream never ends"
+            }
+            KnownBug::PublicationRace => {
+                "A change to a publication is missed while a transaction is open"
+            }
+            KnownBug::PartitionCrash => {
+                "The walsender crashes on a partition that is published through its root"
+            }
+        }
+    }
+
+    /// Says whether this major and minor version has the bug. In any other, what looks like it is new.
+    pub fn affects(self, version: (u32, u32)) -> bool {
+        let (major, _) = version;
+        match self {
+            KnownBug::LostSavepointAbort => true,
+            KnownBug::StrayAbort => major >= 18,
+            KnownBug::PreparedStreamedAgain => major >= 15,
+            KnownBug::PublicationRace => {
+                is_before(version, &[(14, 18), (15, 13), (16, 9), (17, 5)])
+            }
+            KnownBug::PartitionCrash => major == 14,
+        }
+    }
+}
+
+/// Says whether one of `fixes` is a later release of the same major version.
+fn is_before(version: (u32, u32), fixes: &[(u32, u32)]) -> bool {
+    fixes.iter().any(|&fix| fix.0 == version.0 && version < fix)
+}
