@@ -34,7 +34,7 @@ lint:
 	cargo clippy --locked --all-targets -- --deny warnings
 	cp Cargo.lock fuzz/
 	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target -- --deny warnings
-	shellcheck .ci/run scripts/* tests/debezium/run
+	shellcheck --external-sources .ci/run scripts/* tests/debezium/run src/hunt/script/*.sh postgresql-bugs/*
 	! checkstyle -c /google_checks.xml tests/debezium/*.java 2>&1 | grep -v "^Starting audit\|^Audit done"
 
 # PARTS picks some of it, and CONGESTION, which needs root, a TCP congestion control such as cubic.

@@ -1,7 +1,7 @@
 //! Turns one slot's messages into committed changes, and holds them to the
 //! [protocol's rules](https://www.postgresql.org/docs/current/protocol-logical-replication.html).
 //!
-//! Three known bugs show in the stream itself. Each is noted and then worked round, so that the rest
+//! Four known bugs show in the stream itself. Each is noted and then worked round, so that the rest
 //! of the case can still show another. script/readers.sh has the same rules in SQL.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -137,7 +137,8 @@ impl<'a> Assembler<'a> {
             Message::CommitPrepared(commit) => {
                 let changes = self.end_prepared(commit.xid);
                 if changes.is_none() && commit.commit.end_lsn > self.applied {
-                    return Err("Commit Prepared names a transaction that was not sent".into());
+                    let detail = "Commit Prepared names a transaction that was not sent";
+                    self.sight(KnownBug::EmptyPrepare, detail.into());
                 }
                 self.commit(changes.unwrap_or_default(), commit.commit.end_lsn)?;
             }

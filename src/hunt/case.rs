@@ -138,6 +138,8 @@ pub enum Write {
     UpdateValue(Target, u32),
     UpdateKey(Target),
     Delete(Target),
+    /// Locks the rows, which writes WAL but changes nothing.
+    SelectForUpdate(Target),
     Truncate,
     /// Adds the column `extra`, with a default.
     AddColumn,
@@ -255,6 +257,9 @@ impl Case {
                     features.insert(table.into());
                     match write {
                         Write::Insert { method, .. } => features.insert(method.into()),
+                        Write::Publish(
+                            narrowed @ (Published::RowFilter | Published::ColumnList),
+                        ) => features.insert(narrowed.into()),
                         _ => features.insert(write.into()),
                     }
                 }

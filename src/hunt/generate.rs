@@ -329,6 +329,7 @@ impl Generator {
                 Write::UpdateNumber(target),
                 Write::UpdateValue(target, bytes),
                 Write::UpdateKey(target),
+                Write::SelectForUpdate(target),
             ]),
             Feature::Deletes => Write::Delete(target),
             Feature::Truncates => Write::Truncate,

@@ -1,17 +1,22 @@
 //! The bugs that walsoak knows. docs/postgresql-bugs.md describes them.
 
 use serde::Serialize;
-use strum::{Display, EnumString, VariantArray};
+use strum::{Display, VariantArray};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Display, EnumString, VariantArray)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(serialize_all = "kebab-case")]
 pub enum KnownBug {
     LostSavepointAbort,
     StrayAbort,
     PreparedStreamedAgain,
+    EmptyPrepare,
     PublicationRace,
     PartitionCrash,
+    UnloggedToastedKey,
+    NoAbortAfterCrash,
+    UnlistedOldColumns,
+    MissingColumnDefault,
 }
 
 impl KnownBug {
@@ -24,11 +29,24 @@ impl KnownBug {
             KnownBug::PreparedStreamedAgain => {
                 "A prepared transaction is streamed again, and that stream never ends"
             }
+            KnownBug::EmptyPrepare => {
+                "A prepared transaction without changes is committed, but was never sent"
+            }
             KnownBug::PublicationRace => {
                 "A change to a publication is missed while a transaction is open"
             }
             KnownBug::PartitionCrash => {
                 "The walsender crashes on a partition that is published through its root"
+            }
+            KnownBug::UnloggedToastedKey => "An update lacks a key that is stored out of line",
+            KnownBug::NoAbortAfterCrash => {
+                "A streamed transaction that a crash cut off is never aborted"
+            }
+            KnownBug::UnlistedOldColumns => {
+                "An old row has columns that the column list leaves out"
+            }
+            KnownBug::MissingColumnDefault => {
+                "An old row has NULL for the default of a column that was added later"
             }
         }
     }
@@ -44,6 +62,11 @@ impl KnownBug {
                 is_before(version, &[(14, 18), (15, 13), (16, 9), (17, 5)])
             }
             KnownBug::PartitionCrash => major == 14,
+            KnownBug::EmptyPrepare => is_before(version, &[(15, 19), (16, 15), (17, 11), (18, 6)]),
+            KnownBug::UnloggedToastedKey => is_before(version, &[(14, 3)]),
+            KnownBug::NoAbortAfterCrash => is_before(version, &[(14, 7), (15, 2)]),
+            KnownBug::UnlistedOldColumns => is_before(version, &[(15, 2)]),
+            KnownBug::MissingColumnDefault => is_before(version, &[(14, 11), (15, 6), (16, 2)]),
         }
     }
 }

@@ -23,11 +23,13 @@ mod servers;
 mod shrink;
 mod sql;
 mod subscription;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
@@ -41,7 +43,7 @@ use known::KnownBug;
 use planner::plan;
 use runner::Runner;
 
-/// Shrinking one case stops after this long, and no later than that after the hunt's end.
+/// Shrinking one case stops after this long.
 const SHRINK_TIME: Duration = Duration::from_secs(120);
 /// A failure that does not come again in this many runs is not shrunk.
 const REPEAT_ATTEMPTS: usize = 3;
@@ -204,45 +206,36 @@ impl Hunt<'_> {
     }
 
     /// Shrinks, names, confirms and stores a failure.
-    async fn investigate(&mut self, case: Case, mut failure: Failure, number: u64) -> Result<()> {
+    async fn investigate(
+        &mut self,
+        mut case: Case,
+        mut failure: Failure,
+        number: u64,
+    ) -> Result<()> {
         let found_after_seconds = self.started.elapsed().as_secs_f64();
         let note = format!(
             "case {number} fails, and is being shrunk: {}",
             failure.detail
         );
         self.observer.note(&note);
-        let mut repeats = false;
-        for _ in 0..REPEAT_ATTEMPTS {
-            repeats = repeats || self.fails_again(&case, &mut failure).await == Some(true);
-        }
-        if !repeats && failure.oracle == Oracle::Stall {
+        let mut is_minimal = false;
+        if self.comes_again(&case, &mut failure).await {
+            (case, is_minimal) = self.shrink(case, &mut failure).await;
+        } else if failure.oracle == Oracle::Stall {
             // A machine that was busy for a while explains that as well.
-            return self.abandon(number, anyhow::anyhow!("it stalled once, and not again"));
-        }
-
-        let mut is_minimal = repeats;
-        let mut case = case;
-        if repeats {
-            let deadline = Instant::now() + SHRINK_TIME;
-            let still_fails = async |candidate: &Case| {
-                let mut answer = None;
-                if Instant::now() < deadline {
-                    answer = self.fails_again(candidate, &mut failure).await;
-                }
-                is_minimal = answer.is_some();
-                answer
-            };
-            case = shrink::shrink(case, still_fails).await;
+            return self.abandon(number, anyhow!("it stalled once, and not again"));
         }
 
         let mut known = failure.bug;
-        if is_minimal {
+        if is_minimal && known.is_none() {
             known = recognise::recognise(&case, &failure, self.request.installation.version);
-            if failure.bug.is_none() {
-                self.explained.push((failure.oracle, case.features()));
-            }
+            self.explained.push((failure.oracle, case.features()));
         }
-        if known.is_some_and(|bug| self.is_reported(bug)) {
+        if let Some(bug) = known
+            && self.is_reported(bug)
+        {
+            self.observer
+                .note(&format!("case {number} shows the known bug {bug}"));
             self.report.repeats += 1;
             return Ok(());
         }
@@ -258,15 +251,56 @@ impl Hunt<'_> {
             step_list: program.actions.iter().map(ToString::to_string).collect(),
             is_minimal,
             reproducer: String::new(),
+            script_output: String::new(),
             case_number: number,
             found_after_seconds,
         };
         let script = script::write(&finding.title(), &program);
-        finding.confirmed =
-            script::shows_bug(&script, &self.request.installation, self.cancel).await?;
+        let result = script::run(&script, &self.request.installation, self.cancel).await?;
+        finding.confirmed = result.shows_bug();
+        finding.script_output = result.output;
+        if known.is_some()
+            && let Some(earlier) = self
+                .report
+                .findings
+                .iter()
+                .position(|other| other.known == known)
+        {
+            // A known bug is listed once. The earlier finding is unconfirmed, and only a confirmed one replaces it.
+            if !finding.confirmed {
+                self.report.repeats += 1;
+                return Ok(());
+            }
+            self.report.findings.remove(earlier);
+        }
         finding.reproducer = self.observer.store(self.report, &finding, &script)?;
         self.report.findings.push(finding);
         Ok(())
+    }
+
+    async fn comes_again(&mut self, case: &Case, failure: &mut Failure) -> bool {
+        for _ in 0..REPEAT_ATTEMPTS {
+            if self.fails_again(case, failure).await == Some(true) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Returns the smallest case that was found, and whether shrinking got to its end.
+    async fn shrink(&mut self, case: Case, failure: &mut Failure) -> (Case, bool) {
+        let deadline = Instant::now() + SHRINK_TIME;
+        let mut is_finished = true;
+        let still_fails = async |candidate: &Case| {
+            let mut answer = None;
+            if Instant::now() < deadline {
+                answer = self.fails_again(candidate, failure).await;
+            }
+            is_finished = answer.is_some();
+            answer
+        };
+        let case = shrink::shrink(case, still_fails).await;
+        (case, is_finished)
     }
 
     /// Says whether `case` fails like `failure`, which then gets its details. It returns `None` if

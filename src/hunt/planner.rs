@@ -304,6 +304,7 @@ impl Planner {
         state: &mut TableState,
         transaction: &mut Transaction,
     ) -> Vec<String> {
+        let mut locking_clause = "";
         let (verb, target, bytes) = match write {
             Write::Insert {
                 rows,
@@ -335,10 +336,14 @@ impl Planner {
             }
             Write::UpdateKey(target) => (format!("UPDATE {table} SET id = -id"), target, 0),
             Write::Delete(target) => (format!("DELETE FROM {table}"), target, 0),
+            Write::SelectForUpdate(target) => {
+                locking_clause = " FOR UPDATE";
+                (format!("SELECT id FROM {table}"), target, 0)
+            }
             _ => return self.ddl(table, write, state, transaction),
         };
         match self.lock_rows(table, target, bytes, state, transaction) {
-            Some(ids) => vec![format!("{verb} {}", sql::having_ids(ids))],
+            Some(ids) => vec![format!("{verb} {}{locking_clause}", sql::having_ids(ids))],
             None => Vec::new(),
         }
     }
@@ -479,6 +484,7 @@ fn lock_for(write: Write) -> Lock {
         | Write::UpdateValue(..)
         | Write::UpdateKey(_)
         | Write::Delete(_)
+        | Write::SelectForUpdate(_)
         | Write::CreateTable => Lock::RowExclusive,
         Write::Analyze | Write::Publish(_) => Lock::ShareUpdateExclusive,
         _ => Lock::AccessExclusive,

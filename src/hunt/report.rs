@@ -54,6 +54,7 @@ pub struct Finding {
     pub is_minimal: bool,
     /// This is the name of its directory.
     pub reproducer: String,
+    pub script_output: String,
     pub case_number: u64,
     pub found_after_seconds: f64,
 }

@@ -1,6 +1,8 @@
 //! Makes a failing case smaller, for as long as it still fails in the same way.
 
-use super::case::{Case, CaseSettings, Consumers, InsertMethod, Mode, Step, Table, Target, Write};
+use super::case::{
+    Case, CaseSettings, Consumers, InsertMethod, Mode, Published, Step, Table, Target, Write,
+};
 use super::planner::plan;
 use crate::replication::Streaming;
 
@@ -46,11 +48,17 @@ impl<F: AsyncFnMut(&Case) -> Option<bool>> Shrinker<F> {
     async fn remove_runs(&mut self, length: usize) -> Option<()> {
         let mut end = self.case.steps.len();
         while end > 0 {
+            end = end.min(self.case.steps.len());
             let start = end.saturating_sub(length);
             let mut candidate = self.case.clone();
             candidate.steps.drain(start..end);
-            self.attempt(candidate).await?;
-            end = start;
+            let is_removed = self.attempt(candidate).await?;
+            // Two steps that can only go together may stand anywhere, so short runs overlap.
+            end = if is_removed || length > 2 {
+                start
+            } else {
+                end - 1
+            };
         }
         Some(())
     }
@@ -224,6 +232,8 @@ fn simpler_writes(write: Write) -> Vec<Write> {
             writes.extend(fewer(target).map(Write::UpdateKey));
         }
         Write::Delete(target) => writes.extend(fewer(target).map(Write::Delete)),
+        Write::SelectForUpdate(target) => writes.extend(fewer(target).map(Write::SelectForUpdate)),
+        Write::Publish(_) => writes.push(Write::Publish(Published::Nothing)),
         Write::CreateTable => {}
         _ => writes.push(Write::CreateTable),
     }

@@ -101,8 +101,13 @@ pub fn description(report: &HuntReport, finding: &Finding) -> String {
     text += &format!("\nResult: {}.\n\n", printable(&finding.detail));
     text += "`./repro.sh BINDIR` has the tables and the settings, and takes these steps on a temporary \
              server.\nIt exits with 1 if the bug shows, and with 0 if it does not.\n\n";
+    text += "When walsoak ran it, it printed:\n\n";
+    for line in finding.script_output.lines() {
+        text += &format!("    {}\n", printable(line));
+    }
+    text += "\n";
     if !finding.confirmed {
-        text += "**Unconfirmed:** the script did not show it when walsoak ran it. It may depend on timing, \
+        text += "**Unconfirmed:** the script did not show the bug. It may depend on timing, \
                  or be an error of walsoak's.\n\n";
     }
     if !finding.is_minimal {

@@ -35,6 +35,10 @@ pub enum StoredFile {
 /// An error speaks of the file as "it", so the caller should name the file.
 pub fn read(source: impl Read) -> Result<StoredFile> {
     let document = read_json(source)?;
+    ensure!(
+        document.get("cases_run").is_none(),
+        "it is from a hunt, which has no page: read the README.md in each finding's directory"
+    );
     if document.get("cases").is_some() {
         check_format(&document, EXPERIMENT_FORMAT)?;
         let results: Box<ExperimentResults> = parse(document)?;

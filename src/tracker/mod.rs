@@ -11,7 +11,7 @@ mod relations;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
-mod test_messages;
+pub mod test_messages;
 #[cfg(test)]
 mod tests;
 mod transaction;

@@ -29,6 +29,7 @@ mod failover;
 mod failover_check;
 mod guards;
 mod harm;
+mod hunt;
 mod lag;
 mod local;
 mod logging;

@@ -86,7 +86,10 @@ impl Walsoak {
                 }
             }
         }
-        if arguments.first().is_some_and(|command| command == "diff") {
+        if arguments
+            .first()
+            .is_some_and(|command| command == "diff" || command == "hunt")
+        {
             arguments.splice(1..1, ["--report".into(), "run.json".into()]);
         }
         // Another build can stand in, to show that a test fails without the fix that it is for.

@@ -1,6 +1,6 @@
 //! Writes a program as a shell script that needs only PostgreSQL's own programs, and runs it.
 
-use std::process::Stdio;
+use std::io::{Read, Seek};
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, killpg};
@@ -130,19 +130,31 @@ fn quote(sql: &str) -> String {
     quoted + "\""
 }
 
-/// Runs the script as the user would, and says whether it showed a bug.
-pub async fn shows_bug(
+pub struct ScriptResult {
+    pub status: Option<i32>,
+    pub output: String,
+}
+
+impl ScriptResult {
+    pub fn shows_bug(&self) -> bool {
+        self.status == Some(BUG_SHOWS)
+    }
+}
+
+/// Runs a script as the user would.
+pub async fn run(
     script: &str,
     installation: &Installation,
     cancel: &CancellationToken,
-) -> Result<bool> {
+) -> Result<ScriptResult> {
     let mut command = Command::from(installation.command("/bin/sh"));
     // The server's user may not be able to read a file where the findings go.
     command.args(["-c", script, "repro.sh"]);
     command.arg(installation.program(""));
+    let mut output = tempfile::tempfile()?;
     let mut shell = command
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
+        .stdout(output.try_clone()?)
+        .stderr(output.try_clone()?)
         .spawn()?;
     if cancel.run_until_cancelled(shell.wait()).await.is_none()
         && let Some(pid) = shell.id()
@@ -150,5 +162,12 @@ pub async fn shows_bug(
         // The script then removes its servers.
         killpg(Pid::from_raw(pid as i32), Signal::SIGTERM)?;
     }
-    Ok(shell.wait().await?.code() == Some(BUG_SHOWS))
+    let status = shell.wait().await?.code();
+    let mut bytes = Vec::new();
+    output.rewind()?;
+    output.read_to_end(&mut bytes)?;
+    Ok(ScriptResult {
+        status,
+        output: String::from_utf8_lossy(&bytes).trim().into(),
+    })
 }

@@ -1,0 +1,28 @@
+#!/bin/sh
+# An old row has NULL for the default of a column that was added later: see docs/postgresql-bugs.md.
+# Give it the bin directory of a PostgreSQL. It exits with 1 if the bug shows, and with 0 if not.
+
+set_up() {
+    on publisher "CREATE TABLE t (id int PRIMARY KEY, n int, v text)"
+    on publisher "CREATE PUBLICATION pub FOR TABLE t"
+    on publisher "ALTER TABLE t REPLICA IDENTITY FULL"
+    add_reader proto_version=1
+}
+
+steps() {
+    sql 1 "INSERT INTO t VALUES (1)"
+    sql 1 "ALTER TABLE t ADD extra int DEFAULT 7"
+    sql 1 "DELETE FROM t"
+    connect
+}
+
+check() {
+    expect t 0 "SELECT * FROM t"
+    judge_streams
+}
+
+# shellcheck source=src/hunt/script/harness.sh
+. "$(dirname "$0")/../src/hunt/script/harness.sh"
+# shellcheck source=src/hunt/script/readers.sh
+. "$(dirname "$0")/../src/hunt/script/readers.sh"
+main "$@"

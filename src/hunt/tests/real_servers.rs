@@ -1,0 +1,106 @@
+//! walsoak and a script must agree on a case, whether it fails or passes. `make test` installs the servers.
+
+use tokio_util::sync::CancellationToken;
+
+use super::*;
+use crate::cluster::Installation;
+use crate::hunt::case::Published;
+use crate::hunt::failure::{Oracle, Stop};
+use crate::hunt::generate::generate;
+use crate::hunt::judge::Coverage;
+use crate::hunt::known::KnownBug;
+use crate::hunt::planner::plan;
+use crate::hunt::recognise::recognise;
+use crate::hunt::runner::Runner;
+use crate::hunt::script::{self, ScriptResult};
+use Control::*;
+
+fn installation(is_wanted: impl Fn((u32, u32)) -> bool) -> Installation {
+    let all = Installation::all().into_iter().flatten();
+    let found = all
+        .filter(|found| is_wanted(found.version))
+        .max_by_key(|found| found.version);
+    found.expect("a version of PostgreSQL is missing: run `make test-tools`")
+}
+
+async fn run_script(case: &Case, installation: &Installation) -> ScriptResult {
+    let script = script::write("A test", &plan(case).1);
+    script::run(&script, installation, &CancellationToken::new())
+        .await
+        .unwrap()
+}
+
+async fn assert_subscriber_shows(
+    steps: &[Step],
+    installation: Installation,
+    oracle: Oracle,
+    bug: KnownBug,
+) {
+    let case = case(Consumers::Subscription(STREAMING), steps);
+    let mut runner = Runner::new(installation.clone());
+    let outcome = runner
+        .run(&plan(&case).1, &mut Coverage::default())
+        .await
+        .unwrap();
+    let Err(Stop::Failed(failure)) = outcome else {
+        panic!("{outcome:?}");
+    };
+    assert_eq!(failure.oracle, oracle, "{failure:?}");
+    assert_eq!(recognise(&case, &failure, installation.version), Some(bug));
+    let result = run_script(&case, &installation).await;
+    assert_eq!(result.status, Some(1), "{}", result.output);
+}
+
+#[tokio::test]
+async fn a_subscriber_that_crashes_is_noticed() {
+    let steps = [
+        control(Begin),
+        control(Savepoint),
+        insert(1000, 0),
+        control(Rollback),
+    ];
+    let newest = installation(|(major, _)| major == 18);
+    assert_subscriber_shows(&steps, newest, Oracle::Crash, KnownBug::StrayAbort).await;
+}
+
+#[tokio::test]
+async fn a_subscriber_with_wrong_rows_is_noticed() {
+    let unpublish = write(1, Write::Publish(Published::Nothing));
+    let steps = [
+        control(Begin),
+        insert(1, 0),
+        unpublish,
+        control(Commit),
+        insert(1, 0),
+    ];
+    let unfixed = installation(|version| version == (17, 4));
+    assert_subscriber_shows(
+        &steps,
+        unfixed,
+        Oracle::SubscriberRows,
+        KnownBug::PublicationRace,
+    )
+    .await;
+}
+
+/// `WALSOAK_HUNT_SCRIPTS` asks for more cases.
+#[tokio::test]
+async fn the_script_of_a_case_that_passes_exits_with_0() {
+    let count = std::env::var("WALSOAK_HUNT_SCRIPTS").map_or(3, |count| count.parse().unwrap());
+    let installation = installation(|(major, _)| major == 18);
+    let mut runner = Runner::new(installation.clone());
+    let mut compared = 0;
+    for number in 1..=count {
+        let case = generate(1, number, 18);
+        let outcome = runner
+            .run(&plan(&case).1, &mut Coverage::default())
+            .await
+            .unwrap();
+        if outcome.is_ok_and(|passed| passed.sightings.is_empty()) {
+            let result = run_script(&case, &installation).await;
+            assert_eq!(result.status, Some(0), "case {number}: {}", result.output);
+            compared += 1;
+        }
+    }
+    assert!(compared > count / 2);
+}
