@@ -42,7 +42,7 @@ fn assert_exits(script: &Path, version: &str, status: i32) {
 #[test]
 fn a_bug_is_found_named_shrunk_and_written_as_a_script_that_passes_where_it_is_fixed() {
     // Other seeds find it too, and only take longer.
-    let mut walsoak = hunt("17.4", "--seed 2 --out found/here");
+    let mut walsoak = hunt("17.4", "--seed 5 --out found/here");
     let earlier = walsoak.path("found/here/publication-race");
     walsoak.wait_until_said("hunting in PostgreSQL 17.4");
     fs::create_dir(&earlier).unwrap();
