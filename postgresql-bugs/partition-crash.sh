@@ -15,9 +15,9 @@ steps() {
     connect
     echo "INSERT INTO t VALUES (1, 1, 'x')" >"$dir/insert.sql"
     echo "BEGIN; GRANT USAGE ON SCHEMA public TO public; ALTER TABLE t ALTER n SET STATISTICS 10; COMMIT" >"$dir/ddl.sql"
-    "$bin/pgbench" -n -T 10 -f "$dir/ddl.sql" >/dev/null 2>&1 &
-    "$bin/pgbench" -n -T 10 -f "$dir/insert.sql" >/dev/null 2>&1
-    wait $!
+    "$bin/pgbench" -n -T 10 -f "$dir/ddl.sql" >"$dir/ddl.errors" 2>&1 &
+    "$bin/pgbench" -n -T 10 -f "$dir/insert.sql" >"$dir/insert.errors" 2>&1 || give_up "pgbench failed"
+    wait $! || give_up "pgbench failed"
     end_step
 }
 

@@ -325,6 +325,8 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         self.watchdog_pipe = None;
         let _ = self.watchdog.wait();
+        // The watchdog runs as the server's user, who may not be allowed to remove the directory itself.
+        let _ = fs::remove_dir(&self.dir);
         debug!(port = self.port, dir = %self.dir.display(), "the server's watchdog has ended");
     }
 }

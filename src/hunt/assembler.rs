@@ -2,14 +2,15 @@
 //! [protocol's rules](https://www.postgresql.org/docs/current/protocol-logical-replication.html).
 //!
 //! Four known bugs show in the stream itself. Each is noted and then worked round, so that the rest
-//! of the case can still show another. script/readers.sh has the same rules in SQL.
+//! of the case can still show another. script/readers.sh checks the same in SQL, where each of the
+//! four is a failure.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use strum::VariantArray;
 
 use super::case::{Mode, Table};
-use super::failure::{Failure, Oracle};
+
 use super::known::KnownBug;
 use super::program::TableCheck;
 use super::replica::{COLUMN_NAMES, Cell, Change, Key, Operation, Row, TEXT_COLUMN};
@@ -20,8 +21,8 @@ use crate::replication::Streaming;
 /// A table as the stream has last described it.
 struct Description {
     table: Table,
-    /// Each column's place in a [`Row`].
-    places: Vec<usize>,
+    /// Each column's index in a [`Row`].
+    indexes: Vec<usize>,
     is_key: [bool; 4],
 }
 
@@ -31,7 +32,9 @@ type Pending = (Option<Xid>, Change);
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Place {
     Between,
-    InTransaction,
+    /// Begin has announced a commit at this position.
+    InTransaction(Lsn),
+    InPrepared,
     InSegment(Xid),
 }
 
@@ -45,16 +48,18 @@ pub struct Assembler<'a> {
     transaction: Vec<Pending>,
     streams: BTreeMap<Xid, Vec<Pending>>,
     prepared: BTreeMap<Xid, Vec<Pending>>,
-    /// This is the end of the last commit on the present connection.
+    /// This is the end of the last commit on the present connection, or else where that began.
     last_commit: Lsn,
     /// A commit that ends at or before this has been sent before.
     applied: Lsn,
     pub committed: Vec<Change>,
-    pub sightings: Vec<Failure>,
+    /// Each is what looks like a known bug, with what was seen.
+    pub sightings: Vec<(KnownBug, String)>,
     pub changes_of_aborted_savepoints: u64,
 }
 
-type Rule<T = ()> = Result<T, String>;
+/// The error is the rule that was broken.
+type Checked<T = ()> = Result<T, String>;
 
 impl<'a> Assembler<'a> {
     pub fn new(mode: Mode, checks: &'a [TableCheck], aborted: &'a BTreeSet<Xid>) -> Self {
@@ -76,16 +81,16 @@ impl<'a> Assembler<'a> {
     }
 
     /// Forgets all but the prepared transactions, since the rest is sent again.
-    pub fn connect(&mut self) {
+    pub fn connect(&mut self, start: Lsn) {
         self.place = Place::Between;
         self.descriptions.clear();
         self.transaction.clear();
         self.streams.clear();
-        self.last_commit = Lsn::ZERO;
+        self.last_commit = start;
     }
 
     /// Fails with the rule that the message breaks.
-    pub fn receive(&mut self, message: Message<'_>) -> Rule {
+    pub fn receive(&mut self, message: Message<'_>) -> Checked {
         self.place = self.place_after(&message)?;
         match message {
             Message::Relation(relation) => {
@@ -138,7 +143,7 @@ impl<'a> Assembler<'a> {
                 let changes = self.end_prepared(commit.xid);
                 if changes.is_none() && commit.commit.end_lsn > self.applied {
                     let detail = "Commit Prepared names a transaction that was not sent";
-                    self.sight(KnownBug::EmptyPrepare, detail.into());
+                    self.sightings.push((KnownBug::EmptyPrepare, detail.into()));
                 }
                 self.commit(changes.unwrap_or_default(), commit.commit.end_lsn)?;
             }
@@ -149,33 +154,43 @@ impl<'a> Assembler<'a> {
     }
 
     /// Fails unless every transaction in the stream has ended.
-    pub fn finish(&self) -> Rule {
+    pub fn finish(&self) -> Checked {
         if self.place != Place::Between || !self.streams.is_empty() || !self.prepared.is_empty() {
             return Err("a transaction in the stream never ends".into());
         }
         Ok(())
     }
 
-    fn place_after(&self, message: &Message<'_>) -> Rule<Place> {
+    fn place_after(&self, message: &Message<'_>) -> Checked<Place> {
         use Message::*;
         use Place::*;
 
         match (self.place, message) {
-            (Between, Begin(_) | BeginPrepare(_)) => Ok(InTransaction),
+            (_, BeginPrepare(_) | StreamPrepare(_) | CommitPrepared(_) | RollbackPrepared(_))
+                if !self.mode.two_phase =>
+            {
+                Err("a two-phase message comes with two_phase off".into())
+            }
+            (Between, Begin(begin)) => Ok(InTransaction(begin.commit_lsn)),
+            (Between, BeginPrepare(_)) => Ok(InPrepared),
+            (InTransaction(announced), Commit(commit)) if commit.commit_lsn != announced => {
+                Err("Commit is at another position than Begin announced".into())
+            }
             (Between, StreamStart(start)) => Ok(InSegment(start.xid)),
             (Between, StreamCommit(_) | StreamPrepare(_) | StreamAbort(_))
             | (Between, CommitPrepared(_) | RollbackPrepared(_))
-            | (InTransaction, Commit(_) | Prepare(_))
+            | (InTransaction(_), Commit(_))
+            | (InPrepared, Prepare(_))
             | (InSegment(_), StreamStop) => Ok(Between),
             (
-                InTransaction | InSegment(_),
+                InTransaction(_) | InPrepared | InSegment(_),
                 Relation(_) | Insert(_) | Update(_) | Delete(_) | Truncate(_),
             ) => Ok(self.place),
             _ => Err("a message is out of place".into()),
         }
     }
 
-    fn description(&self, oid: Oid) -> Rule<&Description> {
+    fn description(&self, oid: Oid) -> Checked<&Description> {
         let description = self.descriptions.get(&oid);
         description.ok_or_else(|| "a change comes before its table's Relation message".into())
     }
@@ -194,7 +209,7 @@ impl<'a> Assembler<'a> {
         }
     }
 
-    fn start_segment(&mut self, xid: Xid, is_first: bool) -> Rule {
+    fn start_segment(&mut self, xid: Xid, is_first: bool) -> Checked {
         if self.mode.streaming == Streaming::Off {
             return Err("a segment comes with streaming off".into());
         }
@@ -208,7 +223,8 @@ impl<'a> Assembler<'a> {
     fn abort(&mut self, abort: StreamAbort) {
         let Some(changes) = self.streams.get_mut(&abort.xid) else {
             let detail = "Stream Abort names a transaction that was not streamed";
-            return self.sight(KnownBug::StrayAbort, detail.into());
+            self.sightings.push((KnownBug::StrayAbort, detail.into()));
+            return;
         };
         if abort.sub_xid == abort.xid {
             self.streams.remove(&abort.xid);
@@ -218,7 +234,7 @@ impl<'a> Assembler<'a> {
         self.changes_of_aborted_savepoints += aborted.count() as u64;
     }
 
-    fn end_stream(&mut self, xid: Xid) -> Rule<Vec<Pending>> {
+    fn end_stream(&mut self, xid: Xid) -> Checked<Vec<Pending>> {
         let changes = self.streams.remove(&xid);
         changes.ok_or_else(|| "a transaction that was not streamed ends as a stream".into())
     }
@@ -226,14 +242,17 @@ impl<'a> Assembler<'a> {
     fn end_prepared(&mut self, xid: Xid) -> Option<Vec<Pending>> {
         if self.streams.remove(&xid).is_some() {
             let detail = "a prepared transaction ends while a second stream of it is open";
-            self.sight(KnownBug::PreparedStreamedAgain, detail.into());
+            self.sightings
+                .push((KnownBug::PreparedStreamedAgain, detail.into()));
         }
         self.prepared.remove(&xid)
     }
 
-    fn commit(&mut self, changes: Vec<Pending>, end: Lsn) -> Rule {
+    fn commit(&mut self, changes: Vec<Pending>, end: Lsn) -> Checked {
         if end <= self.last_commit {
-            return Err("commits are out of order".into());
+            return Err(
+                "a commit is out of order, or from before the start that was asked for".into(),
+            );
         }
         self.last_commit = end;
         if end <= self.applied {
@@ -250,56 +269,48 @@ impl<'a> Assembler<'a> {
         }
         if let Some(change) = rolled_back {
             let detail = format!("{change} was rolled back, but is committed with no Stream Abort");
-            self.sight(KnownBug::LostSavepointAbort, detail);
+            self.sightings.push((KnownBug::LostSavepointAbort, detail));
         }
         Ok(())
-    }
-
-    fn sight(&mut self, bug: KnownBug, detail: String) {
-        self.sightings.push(Failure {
-            oracle: Oracle::Protocol,
-            detail: format!("with {}, {detail}", self.mode),
-            bug: Some(bug),
-        });
     }
 }
 
 /// A partition counts as its root, with whose name its own begins.
-fn describe(relation: Relation<'_>) -> Rule<Description> {
+fn describe(relation: Relation<'_>) -> Checked<Description> {
     let is_named = |table: &&Table| relation.name.starts_with(table.to_string().as_bytes());
     let Some(&table) = Table::VARIANTS.iter().find(is_named) else {
         return Err("Relation describes a table that is not published".into());
     };
     let mut description = Description {
         table,
-        places: Vec::new(),
+        indexes: Vec::new(),
         is_key: [false; 4],
     };
     for column in relation.columns {
         let mut names = COLUMN_NAMES.iter();
-        // The column that is added and dropped again is there for no change.
-        let Some(place) = names.position(|name| name.as_bytes() == column.name) else {
+        // No row is written while a table has the column `dropped`, so that is never described.
+        let Some(index) = names.position(|name| name.as_bytes() == column.name) else {
             return Err("Relation describes a column that its table does not have".into());
         };
-        description.places.push(place);
-        description.is_key[place] = column.is_key;
+        description.indexes.push(index);
+        description.is_key[index] = column.is_key;
     }
     Ok(description)
 }
 
 impl Description {
-    fn row(&self, tuple: Tuple<'_>) -> Rule<Row> {
-        if tuple.len() != self.places.len() {
+    fn row(&self, tuple: Tuple<'_>) -> Checked<Row> {
+        if tuple.len() != self.indexes.len() {
             return Err("a row has other columns than its Relation message".into());
         }
         let mut row = Row::DEFAULTS;
-        for (&place, value) in self.places.iter().zip(tuple) {
-            row.0[place] = cell(place, value).ok_or("a value does not have its column's type")?;
+        for (&index, value) in self.indexes.iter().zip(tuple) {
+            row.0[index] = cell(index, value).ok_or("a value does not have its column's type")?;
         }
         Ok(row)
     }
 
-    fn key(&self, tuple: Tuple<'_>) -> Rule<Key> {
+    fn key(&self, tuple: Tuple<'_>) -> Checked<Key> {
         Ok(Key {
             values: self.row(tuple)?,
             is_key: self.is_key,
@@ -307,11 +318,11 @@ impl Description {
     }
 }
 
-fn cell(place: usize, value: Value<'_>) -> Option<Cell> {
+fn cell(index: usize, value: Value<'_>) -> Option<Cell> {
     Some(match value {
         Value::Null => Cell::Null,
         Value::Unchanged => Cell::Unchanged,
-        Value::Text(bytes) | Value::Binary(bytes) if place == TEXT_COLUMN => Cell::text(bytes),
+        Value::Text(bytes) | Value::Binary(bytes) if index == TEXT_COLUMN => Cell::text(bytes),
         Value::Text(bytes) => Cell::Number(str::from_utf8(bytes).ok()?.parse().ok()?),
         Value::Binary(bytes) => Cell::Number(i32::from_be_bytes(bytes.try_into().ok()?)),
     })

@@ -111,7 +111,7 @@ pub enum Step {
     Crash(Side),
 }
 
-/// An index counts round: among two savepoints, 2 is the first again.
+/// An index wraps around: among two savepoints, 2 is the first again.
 #[derive(Debug, Clone, Copy, PartialEq, IntoStaticStr)]
 pub enum Control {
     Begin,
@@ -162,7 +162,7 @@ impl Write {
     };
 }
 
-/// The first `rows` rows of a batch that an earlier step inserted. `batch` counts round.
+/// The first `rows` rows of a batch that an earlier step inserted. `batch` counts back from the newest, and wraps around.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Target {
     pub batch: usize,
@@ -271,6 +271,13 @@ impl Case {
             ("streams_immediately", settings.streams_immediately),
             ("via_partition_root", settings.via_partition_root),
             ("subscriber_differs", settings.subscriber_differs),
+            (
+                "streaming",
+                self.modes()
+                    .iter()
+                    .any(|mode| mode.streaming != Streaming::Off),
+            ),
+            ("subscriber", self.has_subscriber()),
             ("two_phase", self.modes().iter().any(|mode| mode.two_phase)),
         ] {
             if is_used {

@@ -29,6 +29,8 @@ pub enum Oracle {
 pub struct Failure {
     pub oracle: Oracle,
     pub detail: String,
+    /// This is what all failures of one bug have in common, where the oracle can tell.
+    pub symptom: String,
     /// This is set if the stream itself shows which bug it is.
     pub bug: Option<KnownBug>,
 }
@@ -38,13 +40,20 @@ impl Failure {
         Failure {
             oracle,
             detail: detail.into(),
+            symptom: String::new(),
             bug: None,
         }
     }
 
+    /// Takes a rule or a server's message as the symptom, without its numbers.
+    pub fn with_symptom(mut self, text: &str) -> Failure {
+        self.symptom = text.replace(|c: char| c.is_ascii_digit(), "");
+        self
+    }
+
     /// Shrinking keeps to failures that are alike, so as not to slip from one bug into another.
     pub fn is_like(&self, other: &Failure) -> bool {
-        self.oracle == other.oracle && self.bug == other.bug
+        self.oracle == other.oracle && self.symptom == other.symptom && self.bug == other.bug
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::failure::Stop;
 use super::judge::{Coverage, Passed};
-use super::program::TableCheck;
+use super::program::Program;
 use super::replica::{Cell, Row, TEXT_COLUMN};
 use super::servers::HuntServer;
 use crate::{Error, Lsn};
@@ -28,7 +28,7 @@ pub trait Follower {
     async fn finish(
         &mut self,
         publisher: &mut HuntServer,
-        checks: &[TableCheck],
+        program: &Program,
         coverage: &mut Coverage,
     ) -> Result<Passed, Stop>;
 }
@@ -45,7 +45,7 @@ pub async fn wait_for_idle_slots(publisher: &mut HuntServer) -> Result<(), Error
     wait_until(publisher, condition).await
 }
 
-/// Runs one of a [`TableCheck`]'s queries.
+/// Runs one of a `TableCheck`'s queries.
 pub async fn read_rows(server: &mut HuntServer, query: &str) -> Result<Vec<Row>, Error> {
     let mut rows = Vec::new();
     for result in server.admin.query(query).await? {

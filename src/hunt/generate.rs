@@ -305,7 +305,7 @@ impl Generator {
         steps
     }
 
-    /// The consumers go away, with or without confirming, and come back at once or later.
+    /// Proposes some of these: the consumers confirm, they or a server go away, and they come back.
     fn interruption(&mut self, feature: Feature) -> Vec<Step> {
         let side = self.pick(&[Side::Publisher, Side::Publisher, Side::Subscriber]);
         let mut step = Step::Disconnect;

@@ -7,23 +7,24 @@ use serde::Serialize;
 use super::assembler::Assembler;
 use super::case::Mode;
 use super::failure::{Failure, Oracle};
-use super::known::KnownBug;
-use super::program::TableCheck;
+use super::known::{FEWEST_CHANGES_FOR_LOST_ABORT, KnownBug};
+use super::program::Program;
 use super::replica::{Cell, Change, Operation, Replica, Row, difference};
+use crate::Lsn;
 use crate::pgoutput::{Decoder, Xid};
 
 /// What one reader has read.
 pub struct Recording {
     pub mode: Mode,
-    /// The messages of each connection.
-    pub connections: Vec<Vec<Vec<u8>>>,
+    /// Each connection has the position that it asked to start from, and its messages.
+    pub connections: Vec<(Lsn, Vec<Vec<u8>>)>,
 }
 
 /// What the publisher says in the end.
 pub struct Truth<'a> {
     pub version: (u32, u32),
-    pub checks: &'a [TableCheck],
-    /// The rows for each check.
+    pub program: &'a Program,
+    /// These are the rows for each of the program's checks.
     pub rows: Vec<Vec<Row>>,
     pub aborted: BTreeSet<Xid>,
 }
@@ -54,20 +55,19 @@ pub fn judge(
     let mut histories = Vec::new();
     for recording in recordings {
         let mode = recording.mode;
-        let failure = |oracle, detail| Failure::new(oracle, format!("with {mode}, {detail}"));
-        let assembler =
-            assemble(recording, truth, coverage).map_err(|rule| failure(Oracle::Protocol, rule))?;
-        for sighting in assembler.sightings {
-            if !sighting
-                .bug
-                .is_some_and(|bug| KnownBug::affects(bug, truth.version))
-            {
-                return Err(Failure::new(sighting.oracle, sighting.detail));
+        let failure = |oracle, detail: &str| Failure::new(oracle, format!("with {mode}, {detail}"));
+        let assembler = assemble(recording, truth, coverage)
+            .map_err(|rule| failure(Oracle::Protocol, &rule).with_symptom(&rule))?;
+        for (bug, detail) in &assembler.sightings {
+            let mut sighting = failure(Oracle::Protocol, detail).with_symptom(bug.title());
+            if !can_be_known(*bug, truth) {
+                return Err(sighting);
             }
+            sighting.bug = Some(*bug);
             passed.sightings.push(sighting);
         }
         compare_rows(&assembler.committed, truth, coverage)
-            .map_err(|detail| failure(Oracle::StreamRows, detail))?;
+            .map_err(|detail| failure(Oracle::StreamRows, &detail))?;
         histories.push((mode, assembler.committed));
     }
     for pair in histories.windows(2) {
@@ -76,14 +76,23 @@ pub fn judge(
     Ok(passed)
 }
 
+/// What looks like a known bug is a new one where the known one cannot happen.
+fn can_be_known(bug: KnownBug, truth: &Truth<'_>) -> bool {
+    if bug == KnownBug::LostSavepointAbort && truth.program.changes < FEWEST_CHANGES_FOR_LOST_ABORT
+    {
+        return false;
+    }
+    bug.affects(truth.version)
+}
+
 fn assemble<'a>(
     recording: &Recording,
     truth: &'a Truth<'_>,
     coverage: &mut Coverage,
 ) -> Result<Assembler<'a>, String> {
-    let mut assembler = Assembler::new(recording.mode, truth.checks, &truth.aborted);
-    for messages in &recording.connections {
-        assembler.connect();
+    let mut assembler = Assembler::new(recording.mode, &truth.program.checks, &truth.aborted);
+    for (start, messages) in &recording.connections {
+        assembler.connect(*start);
         let mut decoder = Decoder::new();
         for bytes in messages {
             let message = decoder.decode(bytes).map_err(|error| error.to_string())?;
@@ -110,9 +119,9 @@ fn compare_rows(
         }
         replica.apply(change)?;
     }
-    for (check, expected) in truth.checks.iter().zip(&truth.rows) {
+    for (check, expected) in truth.program.checks.iter().zip(&truth.rows) {
         coverage.rows_compared_with_streams += expected.len() as u64;
-        if let Some(detail) = difference(check.table, expected, &replica.rows(check.table)) {
+        if let Some(detail) = difference(check, expected, &replica.rows(check.table)) {
             return Err(detail);
         }
     }

@@ -19,6 +19,10 @@ pub enum KnownBug {
     MissingColumnDefault,
 }
 
+/// An abort is lost only from 4,096 changes on. A program's count can be a quarter of the server's,
+/// in which an update of a TOASTed value also deletes chunks, and an insert may be made twice.
+pub const FEWEST_CHANGES_FOR_LOST_ABORT: u32 = 1024;
+
 impl KnownBug {
     pub fn title(self) -> &'static str {
         match self {

@@ -15,6 +15,7 @@ mod planner;
 mod program;
 mod readers;
 mod recognise;
+mod repeats;
 mod replica;
 mod report;
 mod runner;
@@ -26,7 +27,6 @@ mod subscription;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -39,8 +39,10 @@ use crate::cluster::Installation;
 use case::Case;
 use failure::{Failure, Oracle, Stop};
 use judge::Coverage;
-use known::KnownBug;
+
 use planner::plan;
+use recognise::{recognise, recognise_unshrunk};
+use repeats::Repeats;
 use runner::Runner;
 
 /// Shrinking one case stops after this long.
@@ -84,9 +86,7 @@ struct Hunt<'a> {
     runner: Runner,
     started: Instant,
     report: &'a mut HuntReport,
-    /// This has the oracle and the features of each case that has been shrunk. A later case that has
-    /// all those features and fails by that oracle is taken for a repeat.
-    explained: Vec<(Oracle, BTreeSet<&'static str>)>,
+    repeats: Repeats,
     abandoned_in_a_row: u32,
 }
 
@@ -110,7 +110,7 @@ pub async fn run(
         runner: Runner::new(request.installation.clone()),
         started: Instant::now(),
         report: &mut report,
-        explained: Vec::new(),
+        repeats: Repeats::new(request.ignores_known),
         abandoned_in_a_row: 0,
     };
     let result = hunt.run().await;
@@ -163,15 +163,20 @@ impl Hunt<'_> {
             let mut failures = match outcome? {
                 Ok(passed) => passed.sightings,
                 Err(Stop::Failed(failure)) => vec![failure],
-                Err(Stop::Abandoned(error)) => return self.abandon(number, error).map(|()| None),
+                Err(Stop::Abandoned(error)) => {
+                    self.abandon(number, error)?;
+                    return Ok(None);
+                }
             };
             self.report.cases_with_subscriber += u64::from(case.has_subscriber());
             if failures.is_empty() {
                 continue;
             }
-            failures.retain(|failure| !self.is_repeat(&case, failure));
-            self.report.repeats += u64::from(failures.is_empty());
-            result = failures.pop().map(|failure| (case, failure));
+            failures.retain(|failure| !self.repeats.explains(&case, failure));
+            match failures.pop() {
+                Some(failure) => result = Some((case, failure)),
+                None => self.report.repeats += 1,
+            }
             break;
         }
         self.report.cases_run += 1;
@@ -188,21 +193,6 @@ impl Hunt<'_> {
         let note = format!("warning: case {number} could not be run: {error:#}");
         self.observer.note(&note);
         Ok(())
-    }
-
-    fn is_repeat(&self, case: &Case, failure: &Failure) -> bool {
-        if let Some(bug) = failure.bug {
-            return self.is_reported(bug);
-        }
-        let features = case.features();
-        let mut explained = self.explained.iter();
-        explained.any(|(oracle, needed)| *oracle == failure.oracle && needed.is_subset(&features))
-    }
-
-    fn is_reported(&self, bug: KnownBug) -> bool {
-        let mut findings = self.report.findings.iter();
-        self.request.ignores_known
-            || findings.any(|finding| finding.known == Some(bug) && finding.confirmed)
     }
 
     /// Shrinks, names, confirms and stores a failure.
@@ -223,19 +213,23 @@ impl Hunt<'_> {
             (case, is_minimal) = self.shrink(case, &mut failure).await;
         } else if failure.oracle == Oracle::Stall {
             // A machine that was busy for a while explains that as well.
+            self.report.cases_run -= 1;
             return self.abandon(number, anyhow!("it stalled once, and not again"));
         }
 
-        let mut known = failure.bug;
-        if is_minimal && known.is_none() {
-            known = recognise::recognise(&case, &failure, self.request.installation.version);
-            self.explained.push((failure.oracle, case.features()));
-        }
+        let version = self.request.installation.version;
+        let known = match failure.bug {
+            Some(bug) => Some(bug),
+            None if is_minimal => recognise(&case, &failure, version),
+            None => recognise_unshrunk(&case, &failure, version),
+        };
+        let shrunk = is_minimal.then_some(&case);
         if let Some(bug) = known
-            && self.is_reported(bug)
+            && self.repeats.is_settled(bug)
         {
             self.observer
                 .note(&format!("case {number} shows the known bug {bug}"));
+            self.repeats.remember(&failure, shrunk, known, true);
             self.report.repeats += 1;
             return Ok(());
         }
@@ -245,12 +239,14 @@ impl Hunt<'_> {
             known,
             confirmed: false,
             oracle: failure.oracle,
-            detail: failure.detail,
+            detail: failure.detail.clone(),
             consumers: program.consumers.to_string(),
+            setup: program.publisher_setup.clone(),
             steps: program.actions.len(),
             step_list: program.actions.iter().map(ToString::to_string).collect(),
             is_minimal,
             reproducer: String::new(),
+            script_status: None,
             script_output: String::new(),
             case_number: number,
             found_after_seconds,
@@ -258,20 +254,19 @@ impl Hunt<'_> {
         let script = script::write(&finding.title(), &program);
         let result = script::run(&script, &self.request.installation, self.cancel).await?;
         finding.confirmed = result.shows_bug();
+        finding.script_status = result.status;
         finding.script_output = result.output;
-        if known.is_some()
-            && let Some(earlier) = self
-                .report
+        if !finding.confirmed && self.repeats.has_like(&failure, known) {
+            self.report.repeats += 1;
+            return Ok(());
+        }
+        self.repeats
+            .remember(&failure, shrunk, known, finding.confirmed);
+        if known.is_some() {
+            // A known bug is listed once, so this takes the place of an unconfirmed finding.
+            self.report
                 .findings
-                .iter()
-                .position(|other| other.known == known)
-        {
-            // A known bug is listed once. The earlier finding is unconfirmed, and only a confirmed one replaces it.
-            if !finding.confirmed {
-                self.report.repeats += 1;
-                return Ok(());
-            }
-            self.report.findings.remove(earlier);
+                .retain(|earlier| earlier.known != known);
         }
         finding.reproducer = self.observer.store(self.report, &finding, &script)?;
         self.report.findings.push(finding);
@@ -306,18 +301,33 @@ impl Hunt<'_> {
     /// Says whether `case` fails like `failure`, which then gets its details. It returns `None` if
     /// the hunt is interrupted, or if no server starts.
     async fn fails_again(&mut self, case: &Case, failure: &mut Failure) -> Option<bool> {
-        let (_, program) = plan(case);
-        let mut uncounted = Coverage::default();
-        let running = self.runner.run(&program, &mut uncounted);
-        let failures = match self.cancel.run_until_cancelled(running).await?.ok()? {
-            Ok(passed) => passed.sightings,
-            Err(Stop::Failed(failure)) => vec![failure],
-            Err(Stop::Abandoned(_)) => Vec::new(),
-        };
+        let failures = self.failures_of(case).await?;
         let Some(alike) = failures.into_iter().find(|other| other.is_like(failure)) else {
             return Some(false);
         };
+        // A subscriber's failure must not shrink into a known bug, which would look the same.
+        if case.has_subscriber()
+            && !self
+                .failures_of(&case.with_reader_for_subscription())
+                .await?
+                .is_empty()
+        {
+            return Some(false);
+        }
         *failure = alike;
         Some(true)
+    }
+
+    async fn failures_of(&mut self, case: &Case) -> Option<Vec<Failure>> {
+        let (_, program) = plan(case);
+        let mut uncounted = Coverage::default();
+        let running = self.runner.run(&program, &mut uncounted);
+        match self.cancel.run_until_cancelled(running).await? {
+            Ok(Ok(passed)) => Some(passed.sightings),
+            Ok(Err(Stop::Failed(failure))) => Some(vec![failure]),
+            Ok(Err(Stop::Abandoned(_))) => Some(Vec::new()),
+            // The next case reports why no server starts.
+            Err(_) => None,
+        }
     }
 }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use super::case::{
-    Case, CaseSettings, Control, InsertMethod, MAX_SESSIONS, Published, Side, Step, Table, Target,
-    Write,
+    Case, CaseSettings, Control, InsertMethod, MAX_SESSIONS, Published, Side, Step,
+    TOAST_CHUNK_BYTES, Table, Target, Write,
 };
 use super::program::{Action, Program, TableCheck};
 use super::sql::{self, EXTRA_DEFAULT, LONG_KEY_BYTES};
@@ -32,7 +32,8 @@ enum Lock {
 
 impl Lock {
     fn conflicts_with(self, other: Lock) -> bool {
-        self.max(other) == Lock::AccessExclusive || self.min(other) == Lock::ShareUpdateExclusive
+        let both_maintain = self == Lock::ShareUpdateExclusive && other == self;
+        both_maintain || self == Lock::AccessExclusive || other == Lock::AccessExclusive
     }
 }
 
@@ -74,6 +75,7 @@ pub struct Planner {
     is_connected: bool,
     has_cut_off_transactions: bool,
     rows_inserted: u32,
+    changes: u32,
     /// This is about how much the steps so far have written.
     pub bytes_written: u64,
     actions: Vec<Action>,
@@ -304,48 +306,70 @@ impl Planner {
         state: &mut TableState,
         transaction: &mut Transaction,
     ) -> Vec<String> {
-        let mut locking_clause = "";
-        let (verb, target, bytes) = match write {
+        let (target, bytes) = match write {
             Write::Insert {
                 rows,
                 bytes,
                 method,
             } => {
                 let bytes = value_bytes(table, bytes);
-                let mut rows = self.afford(rows, bytes);
-                if method == InsertMethod::Subtransactions {
-                    rows = rows.min(MAX_SUBTRANSACTIONS);
-                }
-                let first = transaction.epoch_of(table) * IDS_PER_EPOCH + self.rows_inserted + 1;
-                let ids = first..=first + rows - 1;
-                self.rows_inserted += rows;
-                transaction.batches.insert(first);
-                let statement = sql::insert(table, ids.clone(), bytes, method);
-                state.batches.push(Batch { ids, bytes });
-                return vec![statement];
+                let ids = self.add_batch(table, rows, bytes, method, state, transaction);
+                return vec![sql::insert(table, ids, bytes, method)];
             }
-            Write::UpdateNumber(target) => {
-                let column = if state.has_extra { ", extra = n" } else { "" };
-                (format!("UPDATE {table} SET n = n + 1{column}"), target, 0)
-            }
-            Write::UpdateValue(target, bytes) => {
-                let bytes = value_bytes(table, bytes);
-                let filler = char::from(b'a' + (self.actions.len() % 23) as u8);
-                let value = sql::value(bytes, filler);
-                (format!("UPDATE {table} SET v = {value}"), target, bytes)
-            }
-            Write::UpdateKey(target) => (format!("UPDATE {table} SET id = -id"), target, 0),
-            Write::Delete(target) => (format!("DELETE FROM {table}"), target, 0),
-            Write::SelectForUpdate(target) => {
-                locking_clause = " FOR UPDATE";
-                (format!("SELECT id FROM {table}"), target, 0)
-            }
+            Write::UpdateValue(target, bytes) => (target, value_bytes(table, bytes)),
+            Write::UpdateNumber(target)
+            | Write::UpdateKey(target)
+            | Write::Delete(target)
+            | Write::SelectForUpdate(target) => (target, 0),
             _ => return self.ddl(table, write, state, transaction),
         };
-        match self.lock_rows(table, target, bytes, state, transaction) {
-            Some(ids) => vec![format!("{verb} {}{locking_clause}", sql::having_ids(ids))],
-            None => Vec::new(),
+        let Some(ids) = self.lock_rows(table, target, bytes, state, transaction) else {
+            return Vec::new();
+        };
+        let rows = sql::having_ids(ids);
+        vec![match write {
+            Write::UpdateNumber(_) if state.has_extra => {
+                format!("UPDATE {table} SET n = n + 1, extra = n {rows}")
+            }
+            Write::UpdateNumber(_) => format!("UPDATE {table} SET n = n + 1 {rows}"),
+            Write::UpdateValue(..) => {
+                // Each update takes another letter before x, which is that of inserts.
+                let filler = char::from(b'a' + (self.actions.len() % 23) as u8);
+                format!(
+                    "UPDATE {table} SET v = {} {rows}",
+                    sql::value(bytes, filler)
+                )
+            }
+            Write::UpdateKey(_) => format!("UPDATE {table} SET id = -id {rows}"),
+            Write::Delete(_) => format!("DELETE FROM {table} {rows}"),
+            _ => format!("SELECT id FROM {table} {rows} FOR UPDATE"),
+        }]
+    }
+
+    /// Returns the ids of the rows to insert.
+    fn add_batch(
+        &mut self,
+        table: Table,
+        rows: u32,
+        bytes: u32,
+        method: InsertMethod,
+        state: &mut TableState,
+        transaction: &mut Transaction,
+    ) -> RangeInclusive<u32> {
+        let mut rows = rows;
+        if method == InsertMethod::Subtransactions {
+            rows = rows.min(MAX_SUBTRANSACTIONS);
         }
+        let rows = self.afford(rows, bytes);
+        let first = transaction.epoch_of(table) * IDS_PER_EPOCH + self.rows_inserted + 1;
+        let ids = first..=first + rows - 1;
+        self.rows_inserted += rows;
+        transaction.batches.insert(first);
+        state.batches.push(Batch {
+            ids: ids.clone(),
+            bytes,
+        });
+        ids
     }
 
     /// Picks rows of the present epoch that no other transaction has written to. `bytes` is the
@@ -384,6 +408,7 @@ impl Planner {
         let rows = rows
             .min(MAX_STEP_BYTES / (value_bytes + CHANGE_BYTES))
             .max(1);
+        self.changes += rows * (1 + value_bytes / TOAST_CHUNK_BYTES);
         self.bytes_written += u64::from(rows * (value_bytes + CHANGE_BYTES));
         rows
     }
@@ -465,6 +490,7 @@ impl Planner {
             subscriber_setup,
             consumers: case.consumers.clone(),
             actions: self.actions,
+            changes: self.changes,
             checks,
         }
     }

@@ -13,6 +13,8 @@ pub struct Program {
     /// After the last, every transaction has ended and the consumers have read everything.
     pub actions: Vec<Action>,
     pub checks: Vec<TableCheck>,
+    /// This is about how many changes the actions make, TOAST chunks included.
+    pub changes: u32,
 }
 
 /// While the consumers are connected, they catch up after each action.

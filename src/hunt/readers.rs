@@ -8,7 +8,7 @@ use super::case::Mode;
 use super::failure::{Failure, Oracle, Stop};
 use super::follower::{Follower, read_rows, wait_for_idle_slots};
 use super::judge::{Coverage, Passed, Recording, Truth, judge};
-use super::program::TableCheck;
+use super::program::Program;
 use super::servers::HuntServer;
 use super::sql::PUBLICATION;
 use crate::replication::{Client, Event, EventStream, StreamOptions};
@@ -78,14 +78,14 @@ impl Follower for Readers {
             let mut stream = started.map_err(|error| stream_error(mode, error))?;
             stream.set_status_interval(STATUS_INTERVAL);
             self.streams.push(stream);
-            recording.connections.push(Vec::new());
+            recording.connections.push((self.confirmed, Vec::new()));
         }
         Ok(())
     }
 
     async fn catch_up(&mut self, _publisher: &mut HuntServer, end: Lsn) -> Result<(), Stop> {
         for (stream, recording) in self.streams.iter_mut().zip(&mut self.recordings) {
-            let messages = recording.connections.last_mut().expect("it is connected");
+            let (_, messages) = recording.connections.last_mut().expect("it is connected");
             loop {
                 match stream.next().await.unwrap_or(Err(Error::Closed)) {
                     Ok(Event::Data(frame)) => messages.push(frame.bytes().to_vec()),
@@ -122,7 +122,7 @@ impl Follower for Readers {
     async fn finish(
         &mut self,
         publisher: &mut HuntServer,
-        checks: &[TableCheck],
+        program: &Program,
         coverage: &mut Coverage,
     ) -> Result<Passed, Stop> {
         let drop_slots = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots";
@@ -136,11 +136,11 @@ impl Follower for Readers {
         let aborted = publisher.admin.query_column(&aborted).await?;
         let mut truth = Truth {
             version: self.version,
-            checks,
+            program,
             rows: Vec::new(),
             aborted: aborted.into_iter().collect(),
         };
-        for check in checks {
+        for check in &program.checks {
             let rows = read_rows(publisher, &check.publisher_query).await?;
             truth.rows.push(rows);
         }
@@ -152,16 +152,10 @@ impl Follower for Readers {
 /// turns out to show a crash.
 fn stream_error(mode: Mode, error: Error) -> Stop {
     let oracle = match &error {
-        Error::Server(message) if message.severity == "ERROR" && !is_out_of_resources(&error) => {
-            Oracle::Error
-        }
+        Error::Server(message) if message.severity == "ERROR" => Oracle::Error,
         Error::Protocol(_) | Error::Decode { .. } => Oracle::Protocol,
         _ => return error.into(),
     };
-    Failure::new(oracle, format!("with {mode}, the stream ends: {error}")).into()
-}
-
-/// Class 53 of the error codes is for a full disk, a lack of memory, and the like.
-fn is_out_of_resources(error: &Error) -> bool {
-    error.sqlstate().is_some_and(|code| code.starts_with("53"))
+    let failure = Failure::new(oracle, format!("with {mode}, the stream ends: {error}"));
+    failure.with_symptom(&error.to_string()).into()
 }

@@ -6,6 +6,7 @@ use std::fmt;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::case::Table;
+use super::program::TableCheck;
 use super::sql::EXTRA_DEFAULT;
 
 pub const COLUMN_NAMES: [&str; 4] = ["id", "n", "v", "extra"];
@@ -158,7 +159,7 @@ impl Replica {
 }
 
 /// Says how a consumer's rows differ from the publisher's, if they do.
-pub fn difference(table: Table, publishers: &[Row], consumers: &[Row]) -> Option<String> {
+pub fn difference(check: &TableCheck, publishers: &[Row], consumers: &[Row]) -> Option<String> {
     let mut surplus: BTreeMap<&Row, i64> = BTreeMap::new();
     for row in consumers {
         *surplus.entry(row).or_default() += 1;
@@ -175,6 +176,10 @@ pub fn difference(table: Table, publishers: &[Row], consumers: &[Row]) -> Option
     }
     if examples.is_empty() {
         return None;
+    }
+    let mut table = check.table.to_string();
+    if check.first_id > 0 {
+        table += &format!(", among the rows from id {} on", check.first_id);
     }
     Some(format!(
         "in {table}, {}; the row count is {}, and should be {}",

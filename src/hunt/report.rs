@@ -43,17 +43,20 @@ impl HuntReport {
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub known: Option<KnownBug>,
-    /// This is true if the script, which shares no code with walsoak, has shown a bug too.
+    /// This is true if the script, which has a client and a decoder of its own, has shown a bug too.
     pub confirmed: bool,
     pub oracle: Oracle,
     pub detail: String,
     pub consumers: String,
+    /// These statements make the tables and the settings of the publisher.
+    pub setup: Vec<String>,
     pub steps: usize,
     pub step_list: Vec<String>,
     /// This is false if shrinking was cut short.
     pub is_minimal: bool,
     /// This is the name of its directory.
     pub reproducer: String,
+    pub script_status: Option<i32>,
     pub script_output: String,
     pub case_number: u64,
     pub found_after_seconds: f64,

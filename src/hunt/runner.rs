@@ -17,7 +17,7 @@ use super::subscription::Subscription;
 use crate::cluster::{Cluster, Installation};
 use crate::connect::Connection;
 
-/// No step writes more than a few megabytes. script/harness.sh waits as long.
+/// No step writes much more than ten megabytes. script/harness.sh waits as long.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(15);
 const CASE_TIMEOUT: Duration = Duration::from_secs(120);
 /// A connection ends a moment before the postmaster logs why.
@@ -72,10 +72,22 @@ impl Runner {
             outcome = Err(crash.into());
         }
 
+        if servers
+            .into_iter()
+            .flatten()
+            .any(HuntServer::has_run_out_of_resources)
+        {
+            outcome = Err(anyhow!("a server ran out of memory or of disk space").into());
+        }
+
         // A case that ended early has left its slots, and the servers go with all else that it left.
         let has_no_slots = "SELECT count(*) = 0 FROM pg_replication_slots";
-        let is_abandoned = matches!(outcome, Err(Stop::Abandoned(_)));
-        if !is_abandoned && publisher.is_true(has_no_slots).await.unwrap_or(false) {
+        let may_answer = match &outcome {
+            Ok(_) => true,
+            Err(Stop::Failed(failure)) => !matches!(failure.oracle, Oracle::Crash | Oracle::Stall),
+            Err(Stop::Abandoned(_)) => false,
+        };
+        if may_answer && publisher.is_true(has_no_slots).await.unwrap_or(false) {
             self.publisher = Some(publisher);
             self.subscriber = subscriber.or(self.subscriber.take());
         }
@@ -170,5 +182,5 @@ async fn run_actions(
         }
     }
     follower.disconnect(publisher).await?;
-    follower.finish(publisher, &program.checks, coverage).await
+    follower.finish(publisher, program, coverage).await
 }

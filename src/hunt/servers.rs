@@ -25,7 +25,14 @@ pub const SETTINGS: [(&str, &str); 7] = [
     // The log is read for these words.
     ("lc_messages", "C"),
 ];
-/// script/harness.sh looks for the same.
+/// These are the machine's doing. Signal 9 comes from the kernel when memory is short.
+const EXHAUSTION_MARKERS: [&str; 4] = [
+    "No space left",
+    "quota exceeded",
+    "out of memory",
+    "by signal 9:",
+];
+/// script/harness.sh looks for these, and for those above.
 const CRASH_MARKERS: [&str; 3] = ["TRAP:", "PANIC:", "terminated by signal"];
 const EMPTY_THE_DATABASE: &str = "DROP PUBLICATION IF EXISTS pub; DROP SCHEMA public CASCADE; \
                                   CREATE SCHEMA public; ALTER DATABASE postgres RESET ALL";
@@ -109,7 +116,12 @@ impl HuntServer {
         // What comes before the bracket is the time and the process.
         let text = line.split_once("] ").map_or(line, |(_, text)| text);
         let detail = format!("{}: {text}", self.side);
-        Some(Failure::new(Oracle::Crash, detail))
+        Some(Failure::new(Oracle::Crash, &detail).with_symptom(&detail))
+    }
+
+    pub fn has_run_out_of_resources(&self) -> bool {
+        let log = self.log();
+        EXHAUSTION_MARKERS.iter().any(|marker| log.contains(marker))
     }
 }
 

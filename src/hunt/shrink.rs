@@ -1,8 +1,6 @@
 //! Makes a failing case smaller, for as long as it still fails in the same way.
 
-use super::case::{
-    Case, CaseSettings, Consumers, InsertMethod, Mode, Published, Step, Table, Target, Write,
-};
+use super::case::{Case, Consumers, InsertMethod, Mode, Published, Step, Table, Target, Write};
 use super::planner::plan;
 use crate::replication::Streaming;
 
@@ -100,20 +98,31 @@ fn changed(case: &Case, change: impl FnOnce(&mut Case)) -> Case {
 fn simpler_consumers(case: &Case) -> Vec<Case> {
     let modes = case.modes();
     let mut lists: Vec<Vec<Mode>> = Vec::new();
-    for (index, &mode) in modes.iter().enumerate().rev() {
-        if modes.len() > 1 {
-            lists.insert(0, vec![mode]);
+    if modes.len() > 1 {
+        lists.extend(modes.iter().map(|&mode| vec![mode]));
+        for index in 0..modes.len() {
             lists.push([&modes[..index], &modes[index + 1..]].concat());
         }
-        let mut simpler = [mode; 3];
-        simpler[0].binary = false;
-        simpler[1].two_phase = false;
-        simpler[2].streaming = match mode.streaming {
+    }
+    for (index, &mode) in modes.iter().enumerate() {
+        let streaming = match mode.streaming {
             Streaming::Parallel => Streaming::On,
             _ => Streaming::Off,
         };
-        for mode in simpler {
-            lists.push([&modes[..index], &[mode], &modes[index + 1..]].concat());
+        for simpler in [
+            Mode {
+                binary: false,
+                ..mode
+            },
+            Mode {
+                two_phase: false,
+                ..mode
+            },
+            Mode { streaming, ..mode },
+        ] {
+            let mut list = modes.to_vec();
+            list[index] = simpler;
+            lists.push(list);
         }
     }
     let mut cases = Vec::new();
@@ -128,14 +137,13 @@ fn simpler_consumers(case: &Case) -> Vec<Case> {
 }
 
 fn simpler_settings(case: &Case) -> Vec<Case> {
-    let mut simpler: [CaseSettings; 5] = [case.settings; 5];
-    simpler[0].work_mem_kb = None;
-    simpler[1].streams_immediately = false;
-    simpler[2].compresses = false;
-    simpler[3].via_partition_root = false;
-    simpler[4].subscriber_differs = false;
-    let mut cases =
-        Vec::from(simpler.map(|settings| changed(case, |case| case.settings = settings)));
+    let mut cases = vec![
+        changed(case, |case| case.settings.work_mem_kb = None),
+        changed(case, |case| case.settings.streams_immediately = false),
+        changed(case, |case| case.settings.compresses = false),
+        changed(case, |case| case.settings.via_partition_root = false),
+        changed(case, |case| case.settings.subscriber_differs = false),
+    ];
     if case.settings.streams_immediately {
         // A developer's option is more to explain than little memory and large rows, and the older
         // versions lack it.

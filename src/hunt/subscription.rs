@@ -8,7 +8,7 @@ use super::case::Mode;
 use super::failure::{Failure, Oracle, Stop};
 use super::follower::{Follower, POLL_INTERVAL, read_rows, wait_for_idle_slots, wait_until};
 use super::judge::{Coverage, Passed};
-use super::program::TableCheck;
+use super::program::Program;
 use super::replica::difference;
 use super::servers::HuntServer;
 use super::sql::PUBLICATION;
@@ -94,7 +94,9 @@ impl Follower for Subscription<'_> {
             let new_errors = &errors[*errors_before.get_or_insert(errors.len())..];
             if new_errors.len() > MOST_ERRORS {
                 let detail = format!("the apply worker fails again and again: {}", new_errors[0]);
-                return Err(Failure::new(Oracle::Error, detail).into());
+                return Err(Failure::new(Oracle::Error, detail)
+                    .with_symptom(&new_errors[0])
+                    .into());
             }
             // This also fails if the subscriber has crashed.
             wake_launcher(&mut self.subscriber.admin, NAME).await?;
@@ -124,7 +126,7 @@ impl Follower for Subscription<'_> {
     async fn finish(
         &mut self,
         publisher: &mut HuntServer,
-        checks: &[TableCheck],
+        program: &Program,
         coverage: &mut Coverage,
     ) -> Result<Passed, Stop> {
         let has_prepared = "SELECT count(*) > 0 FROM pg_prepared_xacts";
@@ -134,11 +136,11 @@ impl Follower for Subscription<'_> {
         }
         let drop = format!("DROP SUBSCRIPTION {NAME}");
         self.subscriber.admin.query(&drop).await?;
-        for check in checks {
+        for check in &program.checks {
             let expected = read_rows(publisher, &check.publisher_query).await?;
             let rows = read_rows(self.subscriber, &check.subscriber_query).await?;
             coverage.rows_compared_with_subscribers += expected.len() as u64;
-            if let Some(detail) = difference(check.table, &expected, &rows) {
+            if let Some(detail) = difference(check, &expected, &rows) {
                 return Err(Failure::new(Oracle::SubscriberRows, detail).into());
             }
         }

@@ -22,6 +22,9 @@ pub fn finding_line(finding: &Finding, directory: &Path) -> String {
 fn label(finding: &Finding) -> String {
     let mut label = match finding.known {
         Some(bug) => format!("the known bug {bug}"),
+        None if !finding.is_minimal => {
+            "a failure that was not shrunk, and so may be a known bug".into()
+        }
         None => "a bug that walsoak does not know".into(),
     };
     label += &format!(", in {}", counted(finding.steps as u64, "step"));
@@ -29,6 +32,13 @@ fn label(finding: &Finding) -> String {
         label += ", unconfirmed";
     }
     label
+}
+
+fn why_unconfirmed(finding: &Finding) -> &'static str {
+    if finding.script_status == Some(0) {
+        return "The script did not show it. It may depend on timing, or be an error of walsoak's";
+    }
+    "The script did not run to its end. Run it yourself"
 }
 
 pub fn summary(report: &HuntReport, out: &Path) -> String {
@@ -58,7 +68,7 @@ pub fn summary(report: &HuntReport, out: &Path) -> String {
     ];
     if report.repeats > 0 {
         lines.push(format!(
-            "{} failed like a finding below, or with a known bug that was to be ignored.",
+            "{} met only a bug that was found before, or that --ignore-known leaves out.",
             counted(report.repeats, "case")
         ));
     }
@@ -77,9 +87,13 @@ pub fn summary(report: &HuntReport, out: &Path) -> String {
             format!("  Seen:   {}", finding.detail),
             format!("  Script: {}", script.display()),
         ]);
+        if !finding.confirmed {
+            lines.push(format!("  {}.", why_unconfirmed(finding)));
+        }
     }
     lines.push(String::new());
-    let new = report.findings.iter().filter(|f| f.known.is_none()).count();
+    let is_new = |finding: &&Finding| finding.known.is_none() && finding.is_minimal;
+    let new = report.findings.iter().filter(is_new).count();
     lines.push(match report.findings.len() {
         0 if report.cases_run == 0 => "inconclusive: no case was run".into(),
         0 => "pass: nothing was found".into(),
@@ -95,11 +109,15 @@ pub fn description(report: &HuntReport, finding: &Finding) -> String {
         "PostgreSQL {}, read by {}.\n\n",
         report.postgresql, finding.consumers
     );
+    for statement in &finding.setup {
+        text += &format!("    {statement};\n");
+    }
+    text += "\n";
     for (index, step) in finding.step_list.iter().enumerate() {
         text += &format!("    {:>2}. {step}\n", index + 1);
     }
     text += &format!("\nResult: {}.\n\n", printable(&finding.detail));
-    text += "`./repro.sh BINDIR` has the tables and the settings, and takes these steps on a temporary \
+    text += "`./repro.sh BINDIR` takes these steps on a temporary \
              server.\nIt exits with 1 if the bug shows, and with 0 if it does not.\n\n";
     text += "When walsoak ran it, it printed:\n\n";
     for line in finding.script_output.lines() {
@@ -107,8 +125,7 @@ pub fn description(report: &HuntReport, finding: &Finding) -> String {
     }
     text += "\n";
     if !finding.confirmed {
-        text += "**Unconfirmed:** the script did not show the bug. It may depend on timing, \
-                 or be an error of walsoak's.\n\n";
+        text += &format!("**Unconfirmed:** {}.\n\n", why_unconfirmed(finding));
     }
     if !finding.is_minimal {
         text += "Shrinking did not finish, so some of the steps may not be needed.\n\n";

@@ -100,11 +100,12 @@ fn the_manuals_scripts_tell_the_versions_that_have_a_bug() {
     let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("postgresql-bugs");
     for (name, version, status) in [
         ("lost-savepoint-abort", "17.5", 1),
+        ("stray-abort", "18", 1),
         ("stray-abort", "17.5", 0),
         ("prepared-streamed-again", "17.5", 1),
         ("empty-prepare", "17.5", 1),
         ("publication-race", "17.4", 1),
-        ("missing-column-default", "17.5", 0),
+        ("empty-prepare", "14", 2),
     ] {
         assert_exits(&directory.join(format!("{name}.sh")), version, status);
     }

@@ -6,6 +6,10 @@ bug() {
 
 # A crash is the bug, whatever it was that failed because of it.
 check_logs() {
+    if grep -hE 'No space left|quota exceeded|out of memory|by signal 9:' "$dir"/*.log >&2; then
+        echo "Cannot tell: a server ran out of memory or of disk space" >&2
+        exit 2
+    fi
     if crash=$(grep -hE 'TRAP:|PANIC:|terminated by signal' "$dir"/*.log); then
         bug "a process has crashed: $crash"
     fi
@@ -34,7 +38,8 @@ port_of() {
 }
 
 start_server() {
-    as_owner "$bin/pg_ctl" start --silent -D "$dir/$1" -l "$dir/$1.log" || give_up "the $1 does not start"
+    as_owner "$bin/pg_ctl" start --silent -D "$dir/$1" -l "$dir/$1.log" ||
+        give_up "the $1 does not start: $(tail -n 5 "$dir/$1.log")"
 }
 
 create_server() {
@@ -84,7 +89,6 @@ wait_until() {
 }
 
 end_step() {
-    [ "$(date +%s)" -le "$last_second" ] || give_up "this machine is too slow"
     position=$(flush_wal) || give_up "the publisher has gone"
     if $connected; then
         catch_up || bug "the consumer does not catch up"
@@ -132,11 +136,29 @@ restart() {
     end_step
 }
 
-clean_up() {
-    trap '' HUP INT TERM
+stop_servers() {
     for server in subscriber publisher; do
-        as_owner "$bin/pg_ctl" stop -D "$dir/$server" -m immediate
+        as_owner "$bin/pg_ctl" stop -D "$dir/$server" -m immediate -t 3
     done
+}
+
+# Whatever the script is waiting for ends when the servers do.
+watchdog() {
+    deadline=$(($(date +%s) + 50))
+    while [ "$(date +%s)" -lt "$deadline" ] && kill -0 $$; do
+        sleep 1
+    done
+    if kill -USR1 $$; then
+        stop_servers
+    else
+        # The script was killed, and could not clean up.
+        clean_up
+    fi
+}
+
+clean_up() {
+    trap '' HUP INT TERM USR1
+    stop_servers
     for child in $children; do
         kill -0 "$child" 2>/dev/null && kill "$child" 2>/dev/null
     done
@@ -144,20 +166,33 @@ clean_up() {
 }
 
 main() {
-    if [ $# -ne 1 ] || [ ! -x "$1/initdb" ]; then
-        echo "usage: $0 BINDIR, where BINDIR has PostgreSQL's initdb, pg_ctl, psql and pg_recvlogical" >&2
-        exit 2
-    fi
+    for program in postgres initdb pg_ctl psql pg_recvlogical; do
+        if [ $# -ne 1 ] || [ ! -x "$1/$program" ]; then
+            echo "usage: $0 BINDIR, where BINDIR has PostgreSQL's $program" >&2
+            exit 2
+        fi
+    done
+    unset CDPATH
     bin=$(cd "$1" && pwd)
     # The PG variables are meant for other servers.
     for name in $(env | sed -n 's/^\(PG[A-Z_]*\)=.*/\1/p'); do
         unset "$name"
     done
     umask 022
-    dir=$(mktemp -d) && cd / || exit 2
-    children='' connected=false last_second=$(($(date +%s) + 35))
+    dir=$(mktemp -d) && dir=$(cd "$dir" && pwd) && cd / || exit 2
+    case $dir in
+    *[\',\\]*)
+        echo "Cannot tell: set TMPDIR to a path without a quote, a comma or a backslash" >&2
+        rmdir "$dir"
+        exit 2
+        ;;
+    esac
+    children=''
+    watchdog </dev/null >/dev/null 2>&1 &
+    children=$! connected=false
     trap clean_up EXIT
     trap 'exit 2' HUP INT TERM
+    trap 'echo "Cannot tell: it takes more than 50 s" >&2; exit 2' USR1
     trap : PIPE
     if [ "$(id -u)" -eq 0 ]; then
         chown nobody "$dir"

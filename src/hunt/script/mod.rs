@@ -1,11 +1,14 @@
 //! Writes a program as a shell script that needs only PostgreSQL's own programs, and runs it.
 
 use std::io::{Read, Seek};
+use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::process::Command;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::case::{Consumers, Mode};
@@ -18,6 +21,8 @@ const HARNESS: &str = include_str!("harness.sh");
 const READERS: &str = include_str!("readers.sh");
 const SUBSCRIPTION: &str = include_str!("subscription.sh");
 const BUG_SHOWS: i32 = 1;
+/// Most scripts end within this time, which they get even after Ctrl-C.
+const GRACE: Duration = Duration::from_secs(8);
 
 /// The steps come first, since they are what a reader wants. `title` must be one line of our own.
 pub fn write(title: &str, program: &Program) -> String {
@@ -147,8 +152,9 @@ pub async fn run(
     installation: &Installation,
     cancel: &CancellationToken,
 ) -> Result<ScriptResult> {
-    let mut command = Command::from(installation.command("/bin/sh"));
-    // The server's user may not be able to read a file where the findings go.
+    let mut command = Command::new("/bin/sh");
+    // In a process group of its own, it does not get our Ctrl-C.
+    command.stdin(Stdio::null()).process_group(0);
     command.args(["-c", script, "repro.sh"]);
     command.arg(installation.program(""));
     let mut output = tempfile::tempfile()?;
@@ -156,7 +162,9 @@ pub async fn run(
         .stdout(output.try_clone()?)
         .stderr(output.try_clone()?)
         .spawn()?;
-    if cancel.run_until_cancelled(shell.wait()).await.is_none()
+    cancel.run_until_cancelled(shell.wait()).await;
+    if cancel.is_cancelled()
+        && timeout(GRACE, shell.wait()).await.is_err()
         && let Some(pid) = shell.id()
     {
         // The script then removes its servers.

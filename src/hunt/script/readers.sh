@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154
 # Each reader is a pg_recvlogical with a slot of its own, which writes each connection to a file.
-readers='' connections=0 confirmed=0/0
+readers='' connections=0 confirmed=0/0 starts=''
 
 # add_reader PGOUTPUT_OPTION...
 add_reader() {
@@ -15,9 +15,10 @@ add_reader() {
 }
 
 start_consumer() {
-    connections=$((connections + 1)) receivers=''
+    connections=$((connections + 1)) receivers='' starts="$starts,$confirmed"
     for slot in $readers; do
         : >"$dir/$slot.$connections"
+        : >"$dir/$slot.errors"
         # With both intervals at 0, it confirms nothing by itself.
         # shellcheck disable=SC2046
         PGOPTIONS='' "$bin/pg_recvlogical" -d postgres --start --slot "$slot" --startpos "$confirmed" --no-loop -F 0 -s 0 \
@@ -27,6 +28,7 @@ start_consumer() {
     done
 }
 
+# pg_recvlogical cannot be told when to confirm, so the slot is advanced once it has disconnected.
 confirm() {
     confirmed=$position
     end_step
@@ -42,8 +44,14 @@ stop_consumer() {
 }
 
 while_behind() {
+    if grep -qE 'proto_version=|pgoutput option|requires a Boolean' "$dir"/reader_*.errors; then
+        give_up "this version of PostgreSQL lacks an option that the steps need"
+    fi
     if error=$(grep -h 'ERROR:' "$dir"/reader_*.errors); then
         bug "the stream ends: $error"
+    fi
+    if grep -q . "$dir"/reader_*.errors; then
+        give_up "pg_recvlogical failed"
     fi
     flush_wal >/dev/null
 }
@@ -66,7 +74,7 @@ judge_streams() {
     on publisher "$(decoder)"
     for slot in $readers; do
         options=$(cat "$dir/$slot.options")
-        verdict=$(ask publisher "SELECT judge('$dir/$slot', $connections, '$options')") || give_up "the decoder failed"
+        verdict=$(ask publisher "SELECT judge('$dir/$slot', '{${starts#,}}', '$options')") || give_up "the decoder failed"
         [ -z "$verdict" ] || bug "with $options, $verdict"
     done
     histories=$(ask publisher "SELECT count(DISTINCT digest) FROM histories") || give_up "the decoder failed"
@@ -141,29 +149,31 @@ BEGIN
 END $$;
 
 -- Returns what is wrong with a reader's files, or NULL.
-CREATE FUNCTION judge(path text, connections int, options text) RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+CREATE FUNCTION judge(path text, starts pg_lsn[], options text) RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     data bytea; at int; tag text; place text; relations jsonb; relation jsonb; column_name text;
     top bigint; sub bigint; streams bigint[]; prepared bigint[] := '{}';
-    lsn bigint; last_commit bigint; applied bigint := 0; digest text := '';
+    lsn bigint; announced bigint; last_commit bigint; applied bigint := 0; digest text := '';
     tuple record; old_key jsonb; new_cells jsonb; difference text;
 BEGIN
     TRUNCATE replica, pending;
-    FOR connection IN 1 .. connections LOOP
+    FOR connection IN 1 .. cardinality(starts) LOOP
         data := pg_read_binary_file(path || '.' || connection); at := 1;
-        place := 'between'; relations := '{}'; streams := '{}'; last_commit := 0;
+        place := 'between'; relations := '{}'; streams := '{}'; last_commit := starts[connection] - '0/0';
         DELETE FROM pending WHERE state = 'open';
         WHILE at <= length(data) LOOP
             tag := chr(get_byte(data, at - 1)); at := at + 1;
-            CALL require(strpos(CASE place WHEN 'between' THEN 'BbScpAKr' WHEN 'transaction' THEN 'RIUDTCP' ELSE 'RIUDTE' END,
-                                tag) > 0, format('the message %s is out of place', tag));
+            CALL require(strpos(CASE place WHEN 'between' THEN 'BbScpAKr' WHEN 'transaction' THEN 'RIUDTC'
+                                           WHEN 'prepared' THEN 'RIUDTP' ELSE 'RIUDTE' END, tag) > 0,
+                         format('the message %s is out of place', tag));
+            CALL require(options LIKE '%two_phase%' OR strpos('bpKr', tag) = 0, 'a two-phase message comes with two_phase off');
             sub := top;
             IF place = 'segment' AND tag <> 'E' THEN sub := number_at(data, at, 4); at := at + 4; END IF;
             CASE
             WHEN tag = 'B' THEN
-                top := number_at(data, at + 16, 4); place := 'transaction'; at := at + 20;
+                top := number_at(data, at + 16, 4); announced := number_at(data, at, 8); place := 'transaction'; at := at + 20;
             WHEN tag = 'b' THEN
-                top := number_at(data, at + 24, 4); place := 'transaction'; at := at + 29 + length(string_at(data, at + 28));
+                top := number_at(data, at + 24, 4); place := 'prepared'; at := at + 29 + length(string_at(data, at + 28));
             WHEN tag = 'S' THEN
                 top := number_at(data, at, 4); place := 'segment';
                 CALL require(options LIKE '%streaming%', 'a segment comes with streaming off');
@@ -209,7 +219,9 @@ BEGIN
                 SELECT 'open', top, sub, name, tag, old_key, new_cells FROM checked
                 WHERE name = relation->>'name' AND abs((tuple.cells->>'id')::int) < first_id IS NOT TRUE;
             ELSE
-                -- All other messages end a transaction.
+                -- The rest end a transaction. Stream Commit (c) begins with its id. Then all have flags, two positions
+                -- and a time, and Rollback Prepared (r) a second time. The two-phase ones end with the id and the GID.
+                CALL require(tag <> 'C' OR number_at(data, at + 1, 8) = announced, 'Commit is at another position than Begin announced');
                 IF tag = 'c' THEN top := number_at(data, at, 4); at := at + 4; END IF;
                 lsn := number_at(data, at + 9, 8); place := 'between'; at := at + CASE tag WHEN 'r' THEN 33 ELSE 25 END;
                 IF tag NOT IN ('C', 'c') THEN top := number_at(data, at, 4); at := at + 5 + length(string_at(data, at + 4)); END IF;
@@ -218,7 +230,7 @@ BEGIN
                     ELSE format('transaction %s ends with the message %s while a stream of it is open', top, tag) END);
                 streams := array_remove(streams, top);
                 IF tag IN ('C', 'c', 'K') THEN
-                    CALL require(lsn > last_commit, 'commits are out of order');
+                    CALL require(lsn > last_commit, 'a commit is out of order, or from before the start that was asked for');
                     CALL require(tag <> 'K' OR top = ANY (prepared) OR lsn <= applied, 'Commit Prepared names a transaction that was not sent');
                     IF lsn > applied THEN digest := apply(top, CASE tag WHEN 'K' THEN 'prepared' ELSE 'open' END, digest); END IF;
                     last_commit := lsn; applied := greatest(applied, lsn);

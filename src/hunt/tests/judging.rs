@@ -33,7 +33,20 @@ fn whole(end: u64, ids: &[&str]) -> Vec<Vec<u8>> {
 
 /// Judges the connections of each reader against a table that has the rows 1 and 2.
 fn verdict(major: u32, readers: &[&[Vec<Vec<u8>>]]) -> Result<Passed, Failure> {
-    let (_, program) = plan(&case(reader(), &[]));
+    let mode = Mode {
+        two_phase: true,
+        ..STREAMING
+    };
+    verdict_of(major, mode, 5000, readers)
+}
+
+fn verdict_of(
+    major: u32,
+    mode: Mode,
+    rows_written: u32,
+    readers: &[&[Vec<Vec<u8>>]],
+) -> Result<Passed, Failure> {
+    let (_, program) = plan(&case(reader(), &[insert(rows_written, 0)]));
     let expected = [1, 2].map(|id| {
         let mut row = Row::DEFAULTS;
         row.0[0] = Cell::Number(id);
@@ -41,13 +54,16 @@ fn verdict(major: u32, readers: &[&[Vec<Vec<u8>>]]) -> Result<Passed, Failure> {
     });
     let truth = Truth {
         version: (major, 6),
-        checks: &program.checks,
+        program: &program,
         rows: vec![expected.to_vec()],
         aborted: BTreeSet::from([ABORTED]),
     };
-    let recording = |connections: &&[_]| Recording {
-        mode: STREAMING,
-        connections: connections.to_vec(),
+    let recording = |connections: &&[Vec<Vec<u8>>]| Recording {
+        mode,
+        connections: connections
+            .iter()
+            .map(|messages| (Lsn(3), messages.clone()))
+            .collect(),
     };
     let recordings: Vec<Recording> = readers.iter().map(recording).collect();
     judge(&recordings, &truth, &mut Coverage::default())
@@ -104,9 +120,15 @@ fn each_rule_of_the_protocol_is_held() {
             "never ends",
         ),
         (vec![stream_commit(2, Lsn(20))], "was not streamed"),
-        // That is a known bug in earlier releases.
-(vec![commit_prepared(2, Lsn(20))], "was not sent"),
+        (vec![commit_prepared(2, Lsn(20))], "was not sent"),
         (whole(5, &[]), "out of order"),
+        (vec![begin(), prepare(2, Lsn(20))], "out of place"),
+        (vec![begin(), commit(Lsn(30))], "than Begin announced"),
+        (vec![begin(), relation(2, "other", &[])], "not published"),
+        (
+            vec![begin(), relation(1, "plain", &["x".into()])],
+            "does not have",
+        ),
     ] {
         let failure = verdict(18, &[&[[whole(10, &["1", "2"]), messages].concat()]]).unwrap_err();
         assert_eq!(failure.oracle, Oracle::Protocol);
@@ -142,4 +164,18 @@ fn known_bugs_are_worked_round_but_are_new_in_a_version_that_should_not_have_the
         ]
     );
     assert_eq!(verdict(17, &[&connections]).unwrap_err().bug, None);
+    let too_small = verdict_of(18, STREAMING, 10, &[&[messages[..4].concat()]]).unwrap_err();
+    assert!(too_small.bug.is_none() && too_small.detail.contains("rolled back"));
+}
+
+#[test]
+fn a_stream_has_only_what_was_asked_for() {
+    for (messages, rule) in [
+        (vec![stream_start(2, true)], "streaming off"),
+        (vec![begin_prepare(2, Lsn(20))], "two_phase off"),
+        (whole(2, &["1", "2"]), "before the start"),
+    ] {
+        let failure = verdict_of(18, Mode::default(), 1, &[&[messages]]).unwrap_err();
+        assert!(failure.detail.contains(rule), "{rule}: {failure:?}");
+    }
 }

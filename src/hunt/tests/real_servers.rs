@@ -85,22 +85,38 @@ async fn a_subscriber_with_wrong_rows_is_noticed() {
 
 /// `WALSOAK_HUNT_SCRIPTS` asks for more cases.
 #[tokio::test]
-async fn the_script_of_a_case_that_passes_exits_with_0() {
+async fn a_script_agrees_with_walsoak_on_random_cases() {
     let count = std::env::var("WALSOAK_HUNT_SCRIPTS").map_or(3, |count| count.parse().unwrap());
     let installation = installation(|(major, _)| major == 18);
     let mut runner = Runner::new(installation.clone());
-    let mut compared = 0;
+
     for number in 1..=count {
-        let case = generate(1, number, 18);
+        let mut case = generate(1, number, 18);
+        if case.has_subscriber()
+            && !runner
+                .run(
+                    &plan(&case.with_reader_for_subscription()).1,
+                    &mut Coverage::default(),
+                )
+                .await
+                .unwrap()
+                .unwrap()
+                .sightings
+                .is_empty()
+        {
+            case = case.with_reader_for_subscription();
+        }
         let outcome = runner
             .run(&plan(&case).1, &mut Coverage::default())
             .await
             .unwrap();
-        if outcome.is_ok_and(|passed| passed.sightings.is_empty()) {
-            let result = run_script(&case, &installation).await;
-            assert_eq!(result.status, Some(0), "case {number}: {}", result.output);
-            compared += 1;
-        }
+        let shows_bug = !outcome.unwrap().sightings.is_empty();
+        let result = run_script(&case, &installation).await;
+        assert_eq!(
+            result.status,
+            Some(shows_bug.into()),
+            "case {number}: {}",
+            result.output
+        );
     }
-    assert!(compared > count / 2);
 }

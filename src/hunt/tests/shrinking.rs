@@ -6,6 +6,7 @@ use crate::hunt::failure::{Failure, Oracle};
 use crate::hunt::generate::generate;
 use crate::hunt::known::KnownBug;
 use crate::hunt::recognise::recognise;
+use crate::hunt::repeats::Repeats;
 use crate::hunt::shrink::shrink;
 
 /// This made-up bug needs streaming, a hundred rows in one insert, and a later ROLLBACK TO.
@@ -30,7 +31,7 @@ fn a_case_shrinks_to_what_its_bug_needs() {
         assert_eq!(shrunk.modes(), [STREAMING]);
         assert_eq!(shrunk.settings, CaseSettings::default());
         let features = Vec::from_iter(shrunk.features());
-        assert_eq!(features, ["Begin", "RollbackTo", "Savepoint"]);
+        assert_eq!(features, ["Begin", "RollbackTo", "Savepoint", "streaming"]);
         assert_eq!(shrunk.steps.len(), 4);
         let is_just_enough = |step: &Step| {
             matches!(
@@ -80,4 +81,28 @@ fn a_bug_is_recognised_only_in_the_versions_that_have_it_and_by_the_steps_that_i
         recognise(&race, &Failure::new(Oracle::Stall, ""), (17, 4)),
         None
     );
+}
+
+#[test]
+fn only_a_confirmed_bug_explains_later_cases_and_only_those_that_have_its_steps_and_symptom() {
+    let crash = |text| Failure::new(Oracle::Crash, "").with_symptom(text);
+    let shrunk = case(reader(), &[write(0, Write::Truncate)]);
+    let larger = case(reader(), &[Step::Checkpoint, write(0, Write::Truncate)]);
+    let other = case(reader(), &[Step::Checkpoint]);
+    let mut repeats = Repeats::new(false);
+
+    repeats.remember(&crash("PID 1 in a"), Some(&shrunk), None, false);
+    assert!(!repeats.explains(&larger, &crash("PID 2 in a")));
+    assert!(repeats.has_like(&crash("PID 2 in a"), None));
+
+    repeats.remember(&crash("PID 1 in a"), Some(&shrunk), None, true);
+    assert!(repeats.explains(&larger, &crash("PID 2 in a")));
+    assert!(!repeats.explains(&larger, &crash("PID 2 in b")));
+    assert!(!repeats.explains(&other, &crash("PID 2 in a")));
+
+    let bug = KnownBug::StrayAbort;
+    repeats.remember(&crash(""), None, Some(bug), false);
+    assert!(!repeats.is_settled(bug));
+    repeats.remember(&crash(""), None, Some(bug), true);
+    assert!(repeats.is_settled(bug) && Repeats::new(true).is_settled(bug));
 }
