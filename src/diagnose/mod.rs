@@ -1,4 +1,4 @@
-//! Explains why the lag of each subject and of the first reader was what it was. docs/reports.md
+//! Explains why the lag of each subject and of the first reader was what it was. docs/diagnoses.md
 //! lists the rules.
 //!
 //! A slow reader fills the socket's buffers, and its delay then looks like the server's. So the

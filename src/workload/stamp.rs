@@ -1,5 +1,5 @@
 //! A stamp is what a row says about itself and about the transaction that wrote it. Other programs
-//! read it too: docs/pipelines.md describes its text.
+//! read it too: docs/verification.md describes its text.
 
 use super::Workload;
 
