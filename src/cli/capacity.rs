@@ -20,13 +20,19 @@ const SHORTEST_STEP: Span = Span::from_secs(1);
 const FIRST_COMMAND_RATE: f64 = 100.0;
 
 #[derive(Args)]
+#[command(mut_arg("max_p99_lag", |arg| arg
+    .help("A rate holds only if the 99th percentile of the lag stays within this")))]
+#[command(mut_arg("max_behind", |arg| arg
+    .help("A rate holds only if the consumer is never further behind than this")))]
+#[command(mut_arg("rate", |arg| arg.value_name("N").help("The rate at which the search starts")))]
 #[command(after_help = "\
 Examples:
   walsoak capacity --local --max-p99-lag 500ms
   walsoak capacity dbname=soak --subscriber 'host=new dbname=soak' --max-p99-lag 1s \
 --max-rate 20000
   walsoak capacity dbname=shop --subscriber 'host=new dbname=shop' --subscription shop \\
-    --max-p99-lag 2s --baseline 500 --max-rate 5000 -- pgbench -n -f sale.sql -c 8 -R {rate} -T {seconds} shop")]
+    --max-p99-lag 2s --baseline 500 --max-rate 5000 \\
+    -- pgbench -n -f sale.sql -c 8 -R {rate} -T {seconds} shop")]
 pub struct CapacityArgs {
     #[command(flatten)]
     server: ServerFlags,
@@ -35,7 +41,7 @@ pub struct CapacityArgs {
     #[arg(last = true, value_name = "COMMAND")]
     #[arg(conflicts_with_all = ["local", "workload", "seed", "writers", "rows", "row_bytes"])]
     load_command: Vec<OsString>,
-    /// With a command, a publication for our reader to read; repeat it for several
+    /// With a command, a publication for walsoak's reader to read; repeat it for several
     #[arg(
         long = "publication",
         value_name = "NAME",

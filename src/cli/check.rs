@@ -22,6 +22,10 @@ const ABOUT_THEIR_TABLES: [&str; 3] = ["publications", "all_tables", "subscripti
     .conflicts_with_all(ABOUT_THEIR_TABLES)
     .help("Check for a run with this consumer, without starting it")))]
 #[command(mut_arg("add_to_publication", |arg| arg.conflicts_with_all(ABOUT_THEIR_TABLES)))]
+// A run's flags can be pasted here, and these make no difference to the checks.
+#[command(mut_arg("consumer_format", |arg| arg.hide(true)))]
+#[command(mut_arg("delivery", |arg| arg.hide(true)))]
+#[command(mut_arg("consumer_timeout", |arg| arg.hide(true)))]
 pub struct CheckArgs {
     #[arg(help = CONNINFO_HELP)]
     conninfo: Option<String>,

@@ -7,7 +7,7 @@ use clap_complete::Shell;
 use super::terminal;
 use crate::model::Verdict;
 
-/// Print a script that completes walsoak's commands and flags in a shell
+/// Print a script that completes commands and flags in a shell
 #[derive(Args)]
 #[command(after_help = "\
 Examples:

@@ -23,7 +23,7 @@ const DEFAULT_DURATION: Duration = Duration::from_secs(600);
 /// The scripts of findings need these, besides the server's own programs.
 const SCRIPT_PROGRAMS: [&str; 2] = ["psql", "pg_recvlogical"];
 
-/// Look for bugs in PostgreSQL's logical replication on throwaway servers, and write a script for each
+/// Look for bugs in logical replication, and write a script for each
 #[derive(Args)]
 #[command(after_help = "\
 Examples:

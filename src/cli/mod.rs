@@ -26,7 +26,7 @@ use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use clap::{CommandFactory, Parser};
+use clap::FromArgMatches;
 use futures::FutureExt;
 use tokio::runtime::Runtime;
 
@@ -75,7 +75,10 @@ fn start() -> std::io::Result<Runtime> {
 
 /// Returns the exit status.
 async fn parse_and_run(interrupt: &Interrupt) -> u8 {
-    let cli = match Cli::try_parse() {
+    let cli = match args::command()
+        .try_get_matches()
+        .and_then(|matches| Cli::from_arg_matches(&matches))
+    {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() => {
             terminal::say(error.render().to_string().trim_end());
@@ -111,6 +114,6 @@ async fn dispatch(cli: Cli, interrupt: &Interrupt) -> Result<Verdict> {
         Command::Check(args) => check::run(&args).await,
         Command::Clean(args) => clean::run(&args).await,
         Command::Workloads { name } => workloads::run(name.as_deref()).await,
-        Command::Completions(args) => completions::run(&args, Cli::command()).await,
+        Command::Completions(args) => completions::run(&args, args::command()).await,
     }
 }

@@ -15,11 +15,12 @@ use crate::plan::{Plan, RehearsalPlan, Source};
 /// Without a command or `--duration`, the application's traffic is followed for this long.
 const USUAL_DURATION: Span = Span::from_secs(120);
 
-/// Rehearse a migration in a database of its own: the copy, the lag, the headroom and a diff
+/// Try a migration in a database of its own, and give a go or a no-go
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  walsoak rehearse 'host=old dbname=shop' --publication everything --subscriber 'host=new dbname=postgres'
+  walsoak rehearse 'host=old dbname=shop' --publication everything \\
+      --subscriber 'host=new dbname=postgres'
   walsoak rehearse dbname=shop --publication everything --subscriber local --max-p99-lag 2s \\
       -- pgbench -n -f sale.sql -c 8 -R 500 -T 300 shop")]
 #[command(mut_arg("subscriber", |arg| arg
@@ -34,7 +35,7 @@ Examples:
 #[command(mut_arg("max_behind", |arg| arg
     .help("Fail if the subscription is ever further behind than this, apart from the copy and the pause")))]
 #[command(mut_arg("max_retained_wal", |arg| arg
-    .help("Stop and fail once one of our slots or, with a command, any slot retains this much more WAL than at its start [default: 4GB]")))]
+    .help("Stop and fail once one of walsoak's slots or, with a command, any slot retains this much more WAL than at its start [default: 4GB]")))]
 pub struct RehearseArgs {
     #[arg(help = CONNINFO_HELP)]
     conninfo: Option<String>,

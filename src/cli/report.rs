@@ -18,7 +18,7 @@ use crate::render::{html, summary};
 use crate::runfile::RunFile;
 use crate::runfile::stored::{self, StoredFile};
 
-/// Show the file of a run or of an experiment again, or compare several side by side
+/// Show a saved run or experiment again, or compare several
 #[derive(Args)]
 #[command(after_help = "\
 Examples:

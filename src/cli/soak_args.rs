@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use anyhow::{Result, anyhow, ensure};
-use clap::Args;
+use clap::{Arg, Args};
 
 use super::flags::{
     CONNINFO_HELP, LimitFlags, OutputFlags, PipelineFlags, ReaderFlags, ServerFlags, StopFlags,
@@ -80,7 +80,11 @@ impl RunArgs {
     }
 }
 
+// Without a reader, `load` has no lag to limit and no slot to make.
 #[derive(Args)]
+#[command(mut_arg("max_p99_lag", |arg| arg.hide(true)))]
+#[command(mut_arg("slot_timeout", |arg| arg.hide(true)))]
+#[command(mut_arg("max_behind", |arg| arg.help("Fail if the slot of --judge-slot is ever further behind than this")))]
 pub struct LoadArgs {
     #[command(flatten)]
     server: ServerFlags,
@@ -103,6 +107,24 @@ impl LoadArgs {
         }
         self.common.apply(&mut plan)?;
         Ok(Soak::once(plan, self.server, self.common.output))
+    }
+}
+
+/// `watch` and `tail` share flags with `run`, whose help speaks of its workload and of `--local`.
+fn describe_without_workload(arg: Arg) -> Arg {
+    match arg.get_id().as_str() {
+        "two_phase" => arg.help("Receive transactions when they are prepared"),
+        "durable_slot" => arg.help("Use a slot that survives a lost connection, and a killed walsoak"),
+        "failover_slot" => arg.help("Use a durable slot that standbys can synchronize, which survives a failover (PostgreSQL 17)"),
+        "transactions" => arg.help("Stop after this many transactions have arrived"),
+        "max_retained_wal" => arg.help(
+            "Stop and fail once walsoak's slot, or under a command's load any slot, retains this much \
+             more WAL than at the start [default: 4GB]. Without a load, also fail if the judged slot retains this much",
+        ),
+        "max_outage" => arg.value_name("DURATION|off").help(
+            "Give up on a publisher that has been out of reach for this long, or with off never [default: 5m]",
+        ),
+        _ => arg,
     }
 }
 
@@ -153,6 +175,7 @@ impl PublicationFlags {
 }
 
 #[derive(Args)]
+#[command(mut_args(describe_without_workload))]
 #[command(mut_arg("subscriber", |arg| arg
     .value_name("CONNINFO")
     .requires("subscription")
@@ -200,6 +223,7 @@ impl WatchArgs {
 }
 
 #[derive(Args)]
+#[command(mut_args(describe_without_workload))]
 #[command(mut_arg("publications", |arg| arg.required(true)))]
 #[command(mut_arg("readers", |arg| arg.hide(true)))]
 pub struct TailArgs {

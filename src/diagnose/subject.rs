@@ -9,7 +9,7 @@ use super::diagnosis::{Cause, Diagnosis};
 use super::episode;
 use super::evidence::{Evidence, Subject};
 use super::worst_lag::SPIKE_SECONDS;
-use crate::model::units::{Size, grouped, seconds};
+use crate::model::units::{Size, counted, seconds};
 use crate::model::{ConsumerKind, EventKind, Latency, Point, SlotState};
 
 /// A consumer that confirms more often than this looks healthy, unless a limit says otherwise.
@@ -161,9 +161,9 @@ fn apply_error(evidence: &Evidence<'_>, subject: &Subject<'_>) -> Option<Diagnos
         .count() as u64;
     let errors = subject.apply_errors.filter(|errors| *errors > outages)?;
     let evidence = format!(
-        "pg_stat_subscription_stats counted {} error(s). Each stops the apply worker until it is \
+        "pg_stat_subscription_stats counted {}. Each stops the apply worker until it is \
          started again.",
-        grouped(errors)
+        counted(errors, "error")
     );
     let remedy = "The subscriber's log gives each error.";
     Some(of_whole_run(subject, Cause::ApplyError, evidence, remedy))
@@ -237,9 +237,9 @@ fn consumers_side(evidence: &Evidence<'_>, subject: &Subject<'_>) -> Option<Diag
         && feedback.interval_seconds.is_none()
     {
         text += &format!(
-            " It confirmed {} time(s), too few to tell a slow consumer from one that confirms \
+            " It confirmed {}, too few to tell a slow consumer from one that confirms \
              seldom.",
-            feedback.confirmations
+            counted(feedback.confirmations, "time")
         );
     }
     Some(Diagnosis {

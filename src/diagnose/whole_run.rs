@@ -3,7 +3,7 @@
 use super::diagnosis::{Cause, Diagnosis};
 use super::evidence::{CommitMode, Evidence};
 use super::worst_lag::SPIKE_SECONDS;
-use crate::model::units::{grouped, seconds};
+use crate::model::units::{counted, grouped, seconds};
 use crate::model::{ConsumerId, EventKind, Latencies, Stage};
 
 /// A delay that most transactions suffer matters from here on.
@@ -148,7 +148,8 @@ pub fn few_samples(evidence: &Evidence<'_>) -> Option<Diagnosis> {
         consumer,
         during: None,
         evidence: format!(
-            "With {count} lag sample(s), {percentiles_are} no more than the maximum."
+            "With {}, {percentiles_are} no more than the maximum.",
+            counted(count, "lag sample")
         ),
         remedy: format!("Run longer or faster, for at least {enough}."),
     })

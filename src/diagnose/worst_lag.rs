@@ -3,7 +3,7 @@
 use super::diagnosis::{Cause, Diagnosis};
 use super::evidence::Evidence;
 use super::stretch::Stretch;
-use crate::model::units::{Size, grouped, seconds};
+use crate::model::units::{Size, counted, seconds};
 use crate::model::{ConsumerId, EventKind, Notable, Stage};
 
 /// A lag needs an explanation from here on.
@@ -140,9 +140,9 @@ fn large_transaction(evidence: &Evidence<'_>, worst: &Stretch) -> Option<Diagnos
         .max_by_key(|transaction| transaction.bytes)?;
 
     let mut predicate = format!(
-        "followed transaction {}, {} rows in {}, ",
+        "followed transaction {}, {} in {}, ",
         large.xid,
-        grouped(large.rows),
+        counted(large.rows, "row"),
         Size(large.bytes)
     );
     let remedy = if large.streamed {

@@ -6,7 +6,7 @@ use super::fingerprint::Fingerprint;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WrongRows {
-    #[error("the wrong rows arrived: {place} has {arrived} rows in place of {expected}")]
+    #[error("the wrong rows arrived: the row count of {place} is {arrived} in place of {expected}")]
     Count {
         place: &'static str,
         arrived: u64,

@@ -123,13 +123,13 @@ metrics! {
     BEHIND_BYTES: Gauge "walsoak_behind_bytes" []
         "WAL between the reader's position and the publisher's. Absent while unknown.";
     RETAINED: Gauge "walsoak_retained_bytes" []
-        "WAL that our own slot retains.";
+        "WAL that walsoak's own slot retains.";
     RETAINED_LIMIT: Gauge "walsoak_max_retained_bytes" []
         "The growth in retained WAL at which the run stops.";
     SPILL_BYTES: Counter "walsoak_spill_bytes_total" []
-        "Decoded changes that our walsender spilled to disk.";
+        "Decoded changes that walsoak's walsender spilled to disk.";
     SPILL_TRANSACTIONS: Counter "walsoak_spill_transactions_total" []
-        "Transactions that our walsender spilled to disk.";
+        "Transactions that walsoak's walsender spilled to disk.";
     PUBLISHER_UP: Gauge "walsoak_publisher_up" []
         "1 while polling the publisher works.";
     PUBLISHER_TIMELINE: Gauge "walsoak_publisher_timeline" []
@@ -166,7 +166,7 @@ metrics! {
     SLOT_BEHIND_BYTES: Gauge "walsoak_slot_behind_bytes" [slot]
         "WAL between another slot's confirmed position and the publisher's.";
     SLOT_AT_LEAST: Gauge "walsoak_slot_behind_at_least" [slot]
-        "1 while the slot's position is older than our first poll, so that its seconds are a \
+        "1 while the slot's position is older than walsoak's first poll, so that its seconds are a \
          lower bound.";
     SLOT_RETAINED: Gauge "walsoak_slot_retained_bytes" [slot, type]
         "WAL that another slot retains. Only a physical slot has a type.";
@@ -197,7 +197,7 @@ metrics! {
     SLOT_STREAM_TRANSACTIONS: Counter "walsoak_slot_stream_transactions_total" [slot]
         "Transactions streamed to another slot's consumer.";
     CLOCK_OFFSET: Gauge "walsoak_clock_offset_seconds" []
-        "The server's clock minus ours.";
+        "The server's clock minus walsoak's.";
     CLOCK_UNCERTAINTY: Gauge "walsoak_clock_uncertainty_seconds" []
         "How far lag and transit can be off because of the clocks.";
     CPU: Gauge "walsoak_cpu_cores" []

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::units::grouped;
+use super::units::counted;
 use super::verdict::Verdict;
 use crate::Lsn;
 
@@ -84,9 +84,8 @@ impl fmt::Display for FailoverProblem {
         match self {
             Self::LostSynchronousCommits { commits } => write!(
                 f,
-                "a failover lost {} acknowledged commit(s) that had waited for a synchronous \
-                 standby: was the standby that was promoted a synchronous one?",
-                grouped(*commits)
+                "a failover lost {} that had waited for a synchronous \
+                 standby: was the standby that was promoted a synchronous one?", counted(*commits, "acknowledged commit")
             ),
             Self::OnlyFormerPrimary => f.write_str(
  "the only primary that answers is on an earlier timeline than the run has seen, so it \

@@ -14,7 +14,7 @@ use super::server::ServerRole;
 use super::slot::Behind;
 use super::slot_problem::SlotProblem;
 use super::subscription_problem::SubscriptionProblem;
-use super::units::{Span, figure, grouped, seconds};
+use super::units::{Span, counted, figure, grouped, seconds};
 use super::verdict::Verdict;
 
 impl Verdict {
@@ -198,8 +198,8 @@ impl fmt::Display for RateCause {
             ),
             Self::FailedAttempts(count) => write!(
                 f,
-                "{} attempt(s) failed, and were repeated: see the server's log",
-                grouped(*count)
+                "{} failed, and had to be repeated: see the server's log",
+                counted(*count, "attempt")
             ),
             Self::SynchronousCommits => f.write_str(
                 "With --synchronous, commits waited for the reader while a fault held it back",
@@ -282,14 +282,15 @@ impl fmt::Display for Reason {
                 transactions,
             } => write!(
                 f,
-                "{kind}: {} transaction(s){}",
-                grouped(*transactions),
+                "{kind}: {}{}",
+                counted(*transactions, "transaction"),
                 consumer.location_suffix()
             ),
             Reason::Gaps { consumer, count } => write!(
                 f,
-                "the stream{} has {count} gap(s), in which nothing was measured or verified",
-                consumer.location_suffix()
+                "the stream{} has {}, in which nothing was measured or verified",
+                consumer.location_suffix(),
+                counted(*count, "gap")
             ),
 
             Reason::Consumer(problem) => problem.fmt(f),
@@ -336,7 +337,7 @@ impl fmt::Display for Reason {
                 is_connected,
             } => write!(
                 f,
-                "{consumer} was at least {} behind, at a position older than our first poll, \
+                "{consumer} was at least {} behind, at a position older than walsoak's first poll, \
                  which cannot pass --max-behind. {}",
                 seconds(peak.seconds),
                 if *is_connected {

@@ -99,7 +99,7 @@ impl fmt::Display for Retention {
         if !self.is_ours {
             return self.cause.fmt(f);
         }
-        f.write_str("it is ours, and is being dropped")?;
+        f.write_str("it is walsoak's, and is being dropped")?;
         if let RetentionCause::OpenTransaction(holder) = &self.cause {
             write!(f, ". The server kept that WAL for {holder}")?;
         }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::units::grouped;
+use super::units::counted;
 use super::verdict::Verdict;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -72,9 +72,7 @@ impl fmt::Display for SlotProblem {
                  see its log"),
 Self::Unconfirmed { commits } => write!(
                 f,
-                "had not confirmed the last {} commit(s) when the run ended, so their lag is a \
-                 lower bound",
-                grouped(*commits)
+                "had {} left to confirm when the run ended, so the lag is a lower bound", counted(*commits, "commit")
             ),
             Self::InitialCopy { sync_slot } => write!(
                 f,

@@ -195,6 +195,13 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{ending}", grouped(count))
 }
 
+/// Returns text such as `1 row` or `0.5 rows`, for a number that need not be whole.
+pub fn amount(value: f64, noun: &str) -> String {
+    let figure = figure(value);
+    let ending = if figure == "1" { "" } else { "s" };
+    format!("{figure} {noun}{ending}")
+}
+
 /// Prints a number of seconds in the unit that suits it.
 pub fn seconds(value: f64) -> String {
     match value {

@@ -73,7 +73,7 @@ async fn clock_offset(publisher: &Server) -> Result<Check, Error> {
     let clock = first.improved_by(poll_position(&mut admin).await?.clock);
     admin.close();
     let offset = clock.offset_seconds(Instant::now(), Timestamp::now());
-    let text = format!("the server's clock is {offset:+.4} s from ours");
+    let text = format!("the server's clock is {offset:+.4} s from this machine's");
     if offset.abs() <= LARGEST_CLOCK_OFFSET_SECONDS {
         return Ok(Check::ok(NAME, text));
     }

@@ -129,7 +129,7 @@ async fn on_subscriber(subscriber: &Subscriber, publisher: &Server, plan: &Plan)
     }
     if server.system_id().is_none() {
         let text = format!(
-            "its system identifier, by which our slots on the publisher are known, cannot be read: \
+            "its system identifier, by which walsoak's slots on the publisher are known, cannot be read: \
              run GRANT EXECUTE ON FUNCTION pg_control_system() TO {}",
             facts.quoted_role
         );

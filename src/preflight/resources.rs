@@ -2,6 +2,7 @@
 //! the plan counts, and so does what others have taken already.
 
 use super::check::Check;
+use crate::model::units::counted;
 use crate::plan::{PipelinePlan, Plan};
 use crate::server::Facts;
 
@@ -125,10 +126,15 @@ pub fn sessions(facts: &Facts, needed: i64) -> Check {
     const NAME: &str = "connections";
     let (free, limit) = free_connections(facts);
     if needed <= free {
-        return Check::ok(NAME, format!("{free} free, for {needed} sessions"));
+        return Check::ok(
+            NAME,
+            format!("{free} free, for {}", counted(needed as u64, "session")),
+        );
     }
-    let text =
-        format!("{needed} sessions do not fit in the {free} free connections: raise {limit}");
+    let text = format!(
+        "there is no room for {}, with {free} free: raise {limit}",
+        counted(needed as u64, "session")
+    );
     Check::failure(NAME, text)
 }
 
@@ -137,11 +143,12 @@ pub fn connections(facts: &Facts, plan: &Plan) -> Check {
     let (free, limit) = free_connections(facts);
     let writers = plan.writers() as i64;
     let others = other_sessions(plan);
+    let counted_writers = counted(writers as u64, "writer");
     if writers + others <= free {
-        return Check::ok(NAME, format!("{free} free, for {writers} writers"));
+        return Check::ok(NAME, format!("{free} free, for {counted_writers}"));
     }
     let text = format!(
-        "{writers} writers and {others} more sessions do not fit in the {free} free connections: \
+        "{counted_writers} and {others} more sessions do not fit in the {free} free connections: \
          lower --writers, or raise {limit}"
     );
     Check::failure(NAME, text)

@@ -124,7 +124,7 @@ fn decoding_work_mem(facts: &Facts, plan: &Plan) -> Option<Check> {
     }
     let text = format!(
         "before PostgreSQL {major}.{minor} a subscription cannot ask for \
-         logical_decoding_work_mem, so its walsender does not get the {size} that our readers' do, \
+         logical_decoding_work_mem, so its walsender does not get the {size} that walsoak's readers' do, \
          and may stream or spill less: upgrade it, or set that for the role on the publisher"
     );
     Some(Check::warning("decoding memory", text))
@@ -175,7 +175,7 @@ pub fn way_to_publisher(subscriber: &Subscriber, publisher: &Server, plan: &Plan
                     publisher with --publisher-address";
         return Check::failure(NAME, text);
     }
-    Check::ok(NAME, "the same as ours")
+    Check::ok(NAME, "the same as walsoak's")
 }
 
 /// Each subscription needs an apply worker and a replication origin.

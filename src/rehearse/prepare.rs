@@ -250,7 +250,7 @@ impl Preparation<'_> {
             rehearsal_subscription::create(&mut admin, id, &subscriber.link, self.publications());
         if let Err(error) = created.await {
             bail!(
-                "cannot subscribe: {error}\nIf the subscriber cannot reach the publisher as we do, pass --publisher-address"
+                "cannot subscribe: {error}\nIf the subscriber cannot reach the publisher as walsoak does, pass --publisher-address"
             );
         }
         let triggers = rehearsal_subscription::firing_triggers(&mut admin).await?;

@@ -66,11 +66,11 @@ impl WorstDiagnoses {
     }
 }
 
-/// Returns text such as `a lock [lock], at 14:02:11 UTC for 14 s`. A run without a subject, and a
-/// file of the first release, have only the words before the bracket.
+/// Returns text such as `a lock [lock], at 14:02:11 UTC for 14 s`. A file of the first release
+/// has only the words before the bracket.
 pub fn title(run: &RunFile, diagnosis: &Diagnosis) -> String {
     let cause = diagnosis.cause;
-    if !run.consumers.iter().any(|consumer| consumer.subject) {
+    if run.consumers.is_empty() {
         return cause.to_string();
     }
     let mut title = format!("{cause} [{}]", cause.keyword());
@@ -86,7 +86,7 @@ pub fn title(run: &RunFile, diagnosis: &Diagnosis) -> String {
 }
 
 /// It has the date too, if the run does not end on the day that it began.
-fn time_of_day(run: &RunFile, at_seconds: f64) -> Option<String> {
+pub fn time_of_day(run: &RunFile, at_seconds: f64) -> Option<String> {
     let start: Timestamp = run.started_at.parse().ok()?;
     let after = |seconds: f64| {
         let duration = SignedDuration::try_from_secs_f64(seconds).ok()?;

@@ -34,7 +34,7 @@ pub struct LimitsView {
     #[serde(rename = "max_p99_lag", deserialize_with = "lenient")]
     pub max_p99_lag_seconds: Option<f64>,
     #[serde(rename = "max_behind", deserialize_with = "lenient")]
-    max_behind_seconds: Option<f64>,
+    pub max_behind_seconds: Option<f64>,
     #[serde(deserialize_with = "lenient")]
     judge_slot: Option<String>,
 }

@@ -3,6 +3,7 @@
 
 use super::change::{Cell, ReceivedChange};
 use super::row::{CheckedRow, check_before_image, check_row};
+use crate::model::units::counted;
 use crate::model::{FindingKind, Op};
 use crate::workload::{LoadTable, Probe, Stamp, Step, Workload, mix};
 
@@ -135,22 +136,30 @@ impl Digest {
             return Some(Defect {
                 kind: FindingKind::Corrupt,
                 text: format!(
-                    "{} of its {count} changes hold wrong values, first at id {}",
-                    self.damaged, self.first_damaged_id
+                    "there are wrong values in {} of its {}, first at id {}",
+                    self.damaged,
+                    counted(count, "change"),
+                    self.first_damaged_id
                 ),
             });
         }
         let Some(stamp) = self.stamp else {
             return Some(Defect {
                 kind: FindingKind::Corrupt,
-                text: format!("none of its {count} changes says which writer made it"),
+                text: format!(
+                    "nothing in its {} says which writer made it",
+                    counted(count, "change")
+                ),
             });
         };
         if self.rolled_back > 0 {
             let rolled_back = self.rolled_back;
             return Some(Defect {
                 kind: FindingKind::Phantom,
-                text: format!("{rolled_back} of its {count} changes had been rolled back"),
+                text: format!(
+                    "{rolled_back} of its {} had been rolled back",
+                    counted(count, "change")
+                ),
             });
         }
         Expected::of(workload, stamp, scratch).compare(self.checksums)
@@ -209,7 +218,10 @@ impl Expected {
             } else {
                 FindingKind::Duplicate
             };
-            let text = format!("it came with {count} changes in place of {expected_count}");
+            let text = format!(
+                "it came with {} in place of {expected_count}",
+                counted(count, "change")
+            );
             return Some(Defect { kind, text });
         }
         if received.unordered == self.checksums.unordered {
@@ -220,7 +232,10 @@ impl Expected {
         }
         Some(Defect {
             kind: FindingKind::Corrupt,
-            text: format!("its {count} changes are not the ones that were made"),
+            text: format!(
+                "it came with {} other than what was made",
+                counted(count, "change")
+            ),
         })
     }
 }

@@ -31,6 +31,7 @@ pub use digest::Digest;
 use order::{Turn, WriterOrder};
 
 use crate::Lsn;
+use crate::model::units::counted;
 use crate::model::{Finding, FindingKind};
 use crate::workload::{LoadTable, Stamp, Workload};
 
@@ -272,7 +273,8 @@ fn commit_finding(
 fn missing_finding(load: usize, writer: usize, range: Range<u64>, fate: &str) -> Finding {
     let count = range.end - range.start;
     let text = format!(
-        "{count} committed transaction(s) of writer {writer} {fate}, after its first {}",
+        "{} of writer {writer} {fate}, after its first {}",
+        counted(count, "committed transaction"),
         range.start
     );
     Finding {

@@ -322,7 +322,7 @@ fn skipped_transactions_are_reported_once_when_the_grace_period_ends() {
         kind: Missing,
         load: Some(0),
         transactions: 2,
-        text: "2 committed transaction(s) of writer 0 never arrived, after its first 1".into(),
+        text: "2 committed transactions of writer 0 never arrived, after its first 1".into(),
     };
     assert_eq!(harness.verifier.overdue(deadline), [expected]);
     assert_eq!(harness.verifier.overdue(deadline), []);

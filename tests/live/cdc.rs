@@ -147,7 +147,7 @@ fn one_row_that_is_dropped_altered_repeated_or_swapped_gives_that_finding() {
                             expected.insert(0, ("missing", 1));
                         }
                         assert_eq!(findings(&ended), expected, "{op} {how}");
-                        ended.says(&format!("{kind}: 1 transaction(s) in the pipeline"));
+                        ended.says(&format!("{kind}: 1 transaction in the pipeline"));
                     }
                 });
             }

@@ -68,7 +68,7 @@ fn a_short_run_has_too_few_samples() {
     );
     ended
         .says("diagnosis: too few samples")
-        .says("With 999 lag sample(s), p99.9 is");
+        .says("With 999 lag samples, p99.9 is");
 }
 
 #[test]

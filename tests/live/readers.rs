@@ -91,7 +91,7 @@ fn what_only_one_reader_misses_fails_the_run_and_names_it() {
     let ended = walsoak
         .stop()
         .exits(1)
-        .says("missing: 1 transaction(s) at reader-2");
+        .says("missing: 1 transaction at reader-2");
     assert_eq!(of_each_consumer(&ended, "/verify/missing"), [0, 1]);
     assert_eq!(ended.count("verify.missing"), 0);
     assert_eq!(ended.report["findings"][0]["consumer"], "reader-2");

@@ -190,7 +190,7 @@ fn a_copy_reads_a_backlog_up_to_a_position_and_leaves_the_slot_alone() {
     );
     run("watch", &server, &format!("{flags} --max-behind 1h"))
         .exits(3)
-        .says("at a position older than our first poll");
+        .says("at a position older than walsoak's first poll");
     assert_eq!(confirmed(&server, "theirs"), before);
     run("watch", &server, "--publication p --copy-slot nope")
         .exits(2)

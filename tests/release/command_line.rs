@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use crate::fixtures;
 use crate::process::{Ended, Walsoak};
 
+/// These are no longer offered, and are still accepted.
+const CANNOT_APPLY: [(&str, &str); 2] = [("load", "--max-p99-lag"), ("load", "--slot-timeout")];
+
 /// Runs exactly these arguments. None of them gets as far as a connection, and if one did, it would
 /// find only its own empty directory.
 fn walsoak(arguments: &[&str]) -> Ended {
@@ -48,7 +51,12 @@ fn every_command_and_flag_is_listed_and_takes_a_value_if_it_did() {
         let help = walsoak(&["help", command]).exits(0).stdout;
         for usage in usages {
             let flag = usage.trim_end_matches(" VALUE");
-            assert!(lists_flag(&help, flag), "{command} {flag}:\n{help}");
+            let can_apply = !CANNOT_APPLY.contains(&(command, flag));
+            assert_eq!(
+                lists_flag(&help, flag),
+                can_apply,
+                "{command} {flag}:\n{help}"
+            );
             if flag == usage {
                 walsoak(&[command, flag, "--help"]).exits(0);
             } else {

@@ -12,7 +12,7 @@ pub struct StopFlags {
     /// Stop after this long, such as 30s or 10m
     #[arg(long, value_name = "DURATION")]
     duration: Option<Span>,
-    /// Stop after this many transactions of the first load or, without a load, of the stream
+    /// Stop after this many transactions of the first load
     #[arg(long, value_name = "N")]
     transactions: Option<Transactions>,
     /// Stop at this position in the WAL
@@ -38,23 +38,21 @@ impl StopFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]
 pub struct LimitFlags {
-    /// Fail if the 99th percentile of any load's lag, after the warm-up, is above this
+    /// Fail if the 99th percentile of the lag is above this
     #[arg(long, value_name = "DURATION")]
     max_p99_lag: Option<Span>,
-    /// Fail if a reader or the subscriber is ever further behind than this after the warm-up
+    /// Fail if a consumer is ever further behind than this
     #[arg(long, value_name = "DURATION")]
     max_behind: Option<Span>,
-    /// Hold another consumer's slot to the limits. It looks as far behind as it waits between
-    /// confirmations: 10s for a subscription at rest, 60s for Debezium
+    /// Hold this slot of yours to the limits. Allow for the time between its confirmations: 10s for
+    /// an idle subscription, and 60s for Debezium
     #[arg(long, value_name = "NAME")]
     pub judge_slot: Option<String>,
-    /// Stop and fail once our slot or, while we write load, any slot retains this much more WAL
-    /// than at the start. With no load, fail if the judged slot retains this much [default: 4GB]
+    /// Stop the load and fail once any slot retains this much more WAL than at the start [default: 4GB]
     #[arg(long, value_name = "SIZE")]
     max_retained_wal: Option<Size>,
-    /// Give up on a publisher that has been out of reach for this long. With off, watch never
-    /// gives up, and starts while the publisher is down [default: 5m]
-    #[arg(long, value_name = "DURATION|off")]
+    /// Give up on a publisher that has been out of reach for this long [default: 5m]
+    #[arg(long, value_name = "DURATION")]
     max_outage: Option<OutageLimit>,
     /// Give up on making the slot, which waits for open transactions, after this long [default:
     /// 60s]

@@ -141,7 +141,7 @@ pub struct SubscriberFlags {
         requires = "subscriber"
     )]
     pg_bin: Option<PathBuf>,
-    /// The publisher's address as the subscriber sees it [default: as we do]
+    /// The publisher's address as the subscriber sees it [default: the one that walsoak uses]
     #[arg(long, value_name = "HOST[:PORT]", requires = "subscriber")]
     publisher_address: Option<PublisherAddress>,
     /// Follow this subscription of yours on --subscriber, and change nothing on either side

@@ -21,7 +21,7 @@ enum StreamingFlag {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum ReadFlag {
-    /// Eager while caught up, with short pauses while behind: the publisher's ceiling
+    /// Pause briefly while behind, which lets the walsender send the most that it can
     Auto,
     /// Wake for every message, as an ordinary consumer does
     Eager,
@@ -30,13 +30,13 @@ enum ReadFlag {
 #[derive(Args)]
 #[command(next_help_heading = "The stream")]
 pub struct StreamFlags {
-    /// How many readers, each with a slot of its own and each verified and measured [default: 1]
+    /// Read with this many readers, each with a slot of its own [default: 1]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     readers: Option<Readers>,
-    /// pgoutput's protocol version, 1 to 4 [default: the newest that the server has]
+    /// Use this version of pgoutput's protocol, 1 to 4 [default: the newest that the server has]
     #[arg(long, value_name = "N")]
     proto: Option<Count<1, 4>>,
-    /// Whether large transactions are sent while they run [default: the newest mode there is]
+    /// Have large transactions sent while they run [default: the newest mode that the server has]
     #[arg(long, value_name = "MODE", ignore_case = true)]
     streaming: Option<StreamingFlag>,
     /// Receive transactions when they are prepared [default: where the workload prepares]
@@ -45,7 +45,7 @@ pub struct StreamFlags {
     /// Receive values in their binary form
     #[arg(long)]
     binary: bool,
-    /// logical_decoding_work_mem for our walsender alone
+    /// Set logical_decoding_work_mem for walsoak's walsender alone
     #[arg(long, value_name = "SIZE")]
     decoding_work_mem: Option<Size>,
     /// How to read [default: auto; eager with a stall, a slowed reader or --synchronous]

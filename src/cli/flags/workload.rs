@@ -21,7 +21,7 @@ pub struct WorkloadFlags {
     /// A built-in workload (see `walsoak workloads`) or a scenario file
     #[arg(long, value_name = "NAME|FILE", default_value = "insert")]
     workload: String,
-    /// Decides every random choice [default: a new one, which is printed]
+    /// Make the same random choices as another run [default: a new one, which is printed]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     #[command(flatten)]
@@ -75,18 +75,18 @@ impl WorkloadFlags {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "The scenario's first load")]
+#[command(next_help_heading = "The workload's first load")]
 struct LoadFlags {
-    /// Transactions a second in all, or max
+    /// Write this many transactions a second in all, or with max as many as possible
     #[arg(long, value_name = "N|max", allow_negative_numbers = true)]
     rate: Option<Rate>,
-    /// Connections that write [default: one for each 250 a second, from 4 to 32]
+    /// Write over this many connections [default: one for each 250 transactions a second, from 4 to 32]
     #[arg(long, value_name = "N")]
     writers: Option<Writers>,
-    /// Rows a transaction
+    /// Write this many rows in each transaction
     #[arg(long, value_name = "N")]
     rows: Option<RowRange>,
-    /// Payload of each row, such as 100 or 2kB
+    /// Give each row a payload of this size, such as 100 or 2kB
     #[arg(long, value_name = "SIZE")]
     row_bytes: Option<Size>,
 }

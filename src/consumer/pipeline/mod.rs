@@ -35,7 +35,7 @@ use crate::actor::{ActorContext, Ready, Threads, wait_until};
 use crate::load::CommandOutput;
 use crate::measure::{ConsumerStatus, Delivery, OVERTAKEN_AFTER};
 use crate::model::names::some_of;
-use crate::model::units::{Span, grouped};
+use crate::model::units::{Span, counted};
 use crate::model::{ConsumerId, PassedOver, PipelineProblem, Reason, Unfinished};
 use crate::plan::{PipelineInput, PipelinePlan, Plan};
 use crate::server::Object;
@@ -138,13 +138,13 @@ impl Pipeline {
         }
         let mut text = if processor.probes.is_empty() {
             format!(
-                "no probe row came through the pipeline within {timeout}; it printed {} line(s), in {} byte(s). Check that:\n\
+                "no probe row came through the pipeline within {timeout}; it printed {}, in {}. Check that:\n\
                  - it reads this database, and its filters let schema {id} and the columns id and stamp through\n\
                  - it reads the run's publication, which is {{publication}} in its command, or one that --add-to-publication names\n\
                  - it prints each event at once on standard output, as a line of JSON (kcat needs -u, pg_recvlogical -f -, and jq --unbuffered)\n\
                  - it starts within that time, or else raise --consumer-timeout",
-                grouped(report.lines),
-                grouped(report.bytes)
+                counted(report.lines, "line"),
+                counted(report.bytes, "byte")
             )
         } else if silent_tables.is_empty() {
             format!(
@@ -358,9 +358,9 @@ impl Consumer for Pipeline {
         let updates = processor.verifier.unordered_hot_updates();
         if updates > 0 {
             journal.warn(format!(
-                "the order of {} update(s) of hot rows in the pipeline was not checked: walsoak's \
+                "the order of {} of hot rows in the pipeline was not checked: walsoak's \
                  reader was too far from it, or had a gap",
-                grouped(updates)
+                counted(updates, "update")
             ));
         }
     }

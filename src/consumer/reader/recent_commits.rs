@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::Lsn;
+use crate::model::units::counted;
 use crate::model::{Finding, FindingKind};
 
 const MAX_COMMITS: usize = 1 << 16;
@@ -37,9 +38,9 @@ impl RecentCommits {
             load: None,
             transactions: undone as u64,
             text: format!(
-                "{at_least}{undone} transaction(s) had arrived from beyond {fork}, and a failover \
-                 undid them. With the standby's slot in synchronized_standby_slots, nothing is \
-                 sent before the standby has it"
+                "a failover undid {at_least}{} that had arrived from beyond {fork}. With the standby's \
+                 slot in synchronized_standby_slots, nothing is sent before the standby has it",
+                counted(undone as u64, "transaction")
             ),
         })
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::Error;
 use crate::diff::{Both, Source, TablePair, compare_at_rest};
-use crate::model::units::grouped;
+use crate::model::units::{counted, grouped};
 use crate::model::{TableComparison, TableDiff, Verdict};
 use crate::server::Server;
 
@@ -59,11 +59,12 @@ fn table_pair(workload: &Workload, table: LoadTable) -> TablePair {
 }
 
 fn describe_difference(table: &TableDiff, rows: Both<u64>) -> String {
-    let (published, applied) = (grouped(rows.publisher), grouped(rows.subscriber));
+    let published = grouped(rows.publisher);
+    let applied = counted(rows.subscriber, "row");
     let how = if rows.publisher == rows.subscriber {
-        format!("its {applied} rows hold other values")
+        format!("there are other values in its {applied}")
     } else {
-        format!("it has {applied} rows, and the publisher {published}")
+        format!("it has {applied}, and the publisher {published}")
     };
     let mut found = table.counts.describe();
     if let Some(example) = table.examples.first() {

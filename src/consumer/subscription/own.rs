@@ -25,7 +25,7 @@ pub enum SubscribeError {
     #[error(transparent)]
     Slot(#[from] SlotError),
     #[error(
-        "cannot subscribe: {0}\nIf the subscriber cannot reach the publisher as we do, pass \
+        "cannot subscribe: {0}\nIf the subscriber cannot reach the publisher as walsoak does, pass \
          --publisher-address"
     )]
     Refused(Error),

@@ -9,6 +9,7 @@ use rangemap::RangeSet;
 
 use crate::Error;
 use crate::connect::Connection;
+use crate::model::units::counted;
 use crate::model::{Finding, FindingKind};
 use crate::server::Server;
 use crate::workload::{LoadTable, Workload};
@@ -34,16 +35,16 @@ pub async fn compare_transactions(
             (
                 FindingKind::Phantom,
                 phantoms,
-                "that a failover undid are on the subscriber",
+                "that a failover undid reached the subscriber",
             ),
             (
                 FindingKind::Missing,
                 missing,
-                "of the new primary are not on the subscriber, which skips the LSNs that it had applied on the former one",
+                "of the new primary did not reach the subscriber, which skips the LSNs that it had applied on the former one",
             ),
         ] {
             if transactions > 0 {
-                let text = format!("{transactions} transaction(s) {text}");
+                let text = format!("{} {text}", counted(transactions, "transaction"));
                 findings.push(Finding {
                     kind,
                     load: Some(workload.index),

@@ -37,13 +37,18 @@ pub fn diagnose(evidence: &Evidence<'_>, pipeline: &Subject<'_>) -> Vec<Diagnosi
     diagnoses
 }
 
-/// Returns text such as `3 missing and 1 corrupt transaction(s)`.
+/// Returns text such as `3 missing and 1 corrupt transactions`.
 fn listed(counts: &FindingCounts) -> String {
     let mut parts = Vec::new();
     for (kind, count) in counts {
         parts.push(format!("{} {kind}", grouped(*count)));
     }
-    format!("{} transaction(s)", parts.join(" and "))
+    let ending = if counts.values().sum::<u64>() == 1 {
+        ""
+    } else {
+        "s"
+    };
+    format!("{} transaction{ending}", parts.join(" and "))
 }
 
 fn found_by_both(pipeline: &Subject<'_>, shared: &FindingCounts) -> Diagnosis {

@@ -27,7 +27,7 @@ struct Delay {
 pub fn whose_lag(evidence: &Evidence<'_>, pipeline: &Subject<'_>) -> Option<String> {
     let lag = pipeline.lag?;
     let Some(of_reader) = evidence.latencies.get(&Stage::Lag) else {
-        return Some("unknown, since our reader has no sample to compare with".into());
+        return Some("unknown, since walsoak's reader has no sample to compare with".into());
     };
     let split = |quantile: f64| {
         let whole = lag.quantile(quantile);
@@ -39,12 +39,14 @@ pub fn whose_lag(evidence: &Evidence<'_>, pipeline: &Subject<'_>) -> Option<Stri
     let added = format!("{added_p50} at p50 and {added_p99} at p99");
     let shared = format!("{shared_p50} and {shared_p99}");
     let mut text = if reader_delayed_itself(evidence) {
-        format!("it adds at least {added} to our reader's {shared}, which are not all PostgreSQL's")
+        format!(
+            "it adds at least {added} to walsoak's reader's {shared}, which are not all PostgreSQL's"
+        )
     } else {
-        format!("it adds {added} to PostgreSQL's {shared}, which our reader had too")
+        format!("it adds {added} to PostgreSQL's {shared}, which walsoak's reader had too")
     };
     if restarts(evidence).next().is_some() {
-        text += ". That includes our restarts of it";
+        text += ". That includes the injected restarts of it";
     }
     Some(text)
 }
@@ -226,7 +228,7 @@ fn publisher_outage(
             && outage.end >= delay.during.start
         {
             let text = format!(
-                "Its worst delay, {}, met the injected {} of the publisher, which lasted {}, or our \
+                "Its worst delay, {}, met the injected {} of the publisher, which lasted {}, or walsoak's \
                  reader's recovery from that.",
                 seconds(delay.seconds),
                 event.kind,

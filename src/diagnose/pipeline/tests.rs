@@ -81,7 +81,7 @@ fn a_steady_lag_is_always_divided_and_is_diagnosed_only_above_a_limit() {
     let mut evidence = with_pipeline(&run, &lag);
     assert_eq!(
         whose_lag(&evidence, &evidence.subjects[0]).unwrap(),
-        "it adds 200 ms at p50 and 200 ms at p99 to PostgreSQL's 2 ms and 2 ms, which our reader \
+        "it adds 200 ms at p50 and 200 ms at p99 to PostgreSQL's 2 ms and 2 ms, which walsoak's reader \
          had too"
     );
     assert_eq!(causes(&evidence), []);

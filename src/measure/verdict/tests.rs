@@ -80,7 +80,7 @@ fn a_finding_or_a_gap_of_any_reader_counts() {
     assert_judged(
         &run,
         Verdict::Fail,
-        &["missing: 1,200 transaction(s) at reader-3", "the stream"],
+        &["missing: 1,200 transactions at reader-3", "the stream"],
     );
 }
 

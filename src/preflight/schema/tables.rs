@@ -22,7 +22,7 @@ const HAS_ROWS: Rule = Rule::failure(
 );
 const MAY_HAVE_ROWS: Rule = Rule::warning(
     "tables that may have rows",
-    "They are yet to be copied and must be empty, but on the subscriber they are locked, or our \
+    "They are yet to be copied and must be empty, but on the subscriber they are locked, or this \
      role may not read all of their rows: check again later, or as a role that may",
 );
 const NOT_SUBSCRIBED: Rule = Rule::warning(

@@ -101,14 +101,18 @@ impl ResultRows<'_> {
     }
 
     fn add_rates(&mut self) {
-        self.add_numbers("written/s", figure, |run| {
+        self.add_numbers("transactions written/s", figure, |run| {
             run.total.load.as_ref()?.achieved_rate
         });
-        self.add_numbers(&self.labels.reader("received/s"), figure, |run| {
-            let stream = run.total.stream.as_ref()?;
-            Some(received_per_second(run, stream.committed))
-        });
-        self.add_numbers(&self.labels.reader("rows/s"), figure, |run| {
+        self.add_numbers(
+            &self.labels.reader("transactions received/s"),
+            figure,
+            |run| {
+                let stream = run.total.stream.as_ref()?;
+                Some(received_per_second(run, stream.committed))
+            },
+        );
+        self.add_numbers(&self.labels.reader("rows received/s"), figure, |run| {
             let stream = run.total.stream.as_ref()?;
             Some(received_per_second(run, stream.rows.rows()))
         });

@@ -1,5 +1,7 @@
 //! An axis says where a value lies along a chart's side, and which values are marked there.
 
+use jiff::Timestamp;
+
 use crate::model::units::{figure, seconds};
 use crate::render::cells::fractional_size;
 
@@ -9,6 +11,27 @@ const STEPS: f64 = 6.0;
 const FINEST_SECONDS: f64 = 1e-6;
 const MINUTE: f64 = 60.0;
 const HOUR: f64 = 3600.0;
+const DAY: f64 = 86_400.0;
+/// A clock's marks are one of these apart, or else a whole number of days.
+const CLOCK_STEPS: [f64; 17] = [
+    1.0,
+    2.0,
+    5.0,
+    10.0,
+    15.0,
+    30.0,
+    MINUTE,
+    2.0 * MINUTE,
+    5.0 * MINUTE,
+    10.0 * MINUTE,
+    15.0 * MINUTE,
+    30.0 * MINUTE,
+    HOUR,
+    2.0 * HOUR,
+    3.0 * HOUR,
+    6.0 * HOUR,
+    12.0 * HOUR,
+];
 
 #[derive(Clone, Copy)]
 enum Scale {
@@ -31,8 +54,9 @@ struct Tick {
 }
 
 pub struct Axis {
-    /// These rise, and the axis starts at the first.
+    /// These rise.
     ticks: Vec<Tick>,
+    start: f64,
     end: f64,
     scale: Scale,
 }
@@ -47,7 +71,12 @@ impl Axis {
             ticks.push(Tick { value, label });
         }
         let end = values[values.len() - 1];
-        Axis { ticks, end, scale }
+        Axis {
+            ticks,
+            start: values[0],
+            end,
+            scale,
+        }
     }
 
     /// The axis starts at 0, and takes round steps of `unit`.
@@ -97,6 +126,38 @@ impl Axis {
         axis
     }
 
+    /// The axis has the same values as [`Axis::time`], and marks round times of day in UTC.
+    pub fn time_of_day(began: Timestamp, end: f64) -> Axis {
+        let mut axis = Axis::time(end);
+        let rough_step = axis.end / STEPS;
+        let step = CLOCK_STEPS.into_iter().find(|&step| step >= rough_step);
+        let step = step.unwrap_or((rough_step / DAY).ceil() * DAY);
+        let format = if axis.end >= DAY {
+            "%b %-d %R"
+        } else if step >= MINUTE {
+            "%R UTC"
+        } else {
+            "%T UTC"
+        };
+        let began = began.as_duration().as_secs_f64();
+        let mut ticks = Vec::new();
+        let mut time = (began / step).ceil() * step;
+        while time - began <= axis.end
+            && let Ok(timestamp) = Timestamp::from_second(time as i64)
+        {
+            ticks.push(Tick {
+                value: time - began,
+                label: timestamp.strftime(format).to_string(),
+            });
+            time += step;
+        }
+        // A run of a second or so passes too few of them.
+        if ticks.len() >= 2 {
+            axis.ticks = ticks;
+        }
+        axis
+    }
+
     /// The axis has the powers of ten around `values`. If 0 is among the values, it gets a mark of
     /// its own below the others.
     pub fn latency(values: &[f64]) -> Axis {
@@ -121,6 +182,7 @@ impl Axis {
                 value: 10f64.powi(lowest) / 4.0,
                 label: "0".into(),
             };
+            axis.start = zero.value;
             axis.ticks.insert(0, zero);
         }
         axis
@@ -140,7 +202,7 @@ impl Axis {
 
     /// Returns where `value` lies, from 0 to 1. A value beyond an end lies on that end.
     pub fn place(&self, value: f64) -> f64 {
-        let start = self.ticks[0].value;
+        let start = self.start;
         let value = value.max(start).min(self.end);
         let offset = self.scale.apply(value) - self.scale.apply(start);
         let length = self.scale.apply(self.end) - self.scale.apply(start);
@@ -187,6 +249,23 @@ mod tests {
             [0.0, 0.1, 5.0].map(|value| (360.0 * lag.place(value)).round()),
             [0.0, 260.0, 360.0]
         );
+    }
+
+    #[test]
+    fn a_clock_marks_round_times_of_day_wherever_the_run_began() {
+        let clock = |end| Axis::time_of_day("2026-03-01T23:58:07Z".parse().unwrap(), end);
+        assert_eq!(
+            labels(&clock(10.0)),
+            "23:58:08 UTC|23:58:10 UTC|23:58:12 UTC|23:58:14 UTC|23:58:16 UTC"
+        );
+        assert_eq!(clock(10.0).ticks().next().unwrap().0, 0.1);
+        assert_eq!(labels(&clock(800.0)), "00:00 UTC|00:05 UTC|00:10 UTC");
+        assert_eq!(
+            labels(&clock(3.1 * DAY)),
+            "Mar 2 00:00|Mar 3 00:00|Mar 4 00:00|Mar 5 00:00"
+        );
+        assert_eq!(labels(&clock(0.5)), labels(&Axis::time(0.5)));
+        assert_eq!(labels(&clock(1e18)), labels(&Axis::time(1e18)));
     }
 
     #[test]

@@ -40,6 +40,13 @@ pub struct Band {
     pub detail: String,
 }
 
+/// A value on the vertical axis that the run was held to. It is drawn as a dashed line.
+#[derive(Clone)]
+pub struct Limit {
+    pub name: String,
+    pub value: f64,
+}
+
 /// The room inside the axes.
 struct Area {
     left_margin: f64,
@@ -90,6 +97,7 @@ pub struct LineChart<'a> {
     pub bands: &'a [Band],
     /// These are shaded in another colour than the `bands`, and are named inside the chart.
     pub episodes: &'a [Band],
+    pub limits: &'a [Limit],
 }
 
 impl LineChart<'_> {
@@ -109,6 +117,7 @@ impl LineChart<'_> {
             (self.draw_bands())
             (self.draw_episodes())
             (self.draw_y_axis())
+            (self.draw_limits())
             // The first line is drawn last, so that it lies on top.
             @for (line, color) in visible.iter().rev() {
                 (self.draw_line(line, color))
@@ -177,6 +186,19 @@ impl LineChart<'_> {
             }
             @for (left, name) in names {
                 text x=(left) y=(LINE_AREA.y(0.0) - 5.0) { (printable(name)) }
+            }
+        }
+    }
+
+    /// The names stand at alternate ends, so that those of two equal limits can both be read.
+    fn draw_limits(&self) -> Markup {
+        let (left, right) = (LINE_AREA.x(0.0), LINE_AREA.x(1.0));
+        let ends = [(right - 4.0, "end"), (left + 4.0, "start")];
+        html! {
+            @for (limit, (x, anchor)) in self.limits.iter().zip(ends.into_iter().cycle()) {
+                @let y = self.y(limit.value);
+                line.limit x1=(left) x2=(right) y1=(y) y2=(y) {}
+                text x=(x) y=(y - 4.0) text-anchor=(anchor) { (limit.name) }
             }
         }
     }

@@ -50,8 +50,8 @@ fn lag_percentiles(comparison: &RunComparison<'_>) -> Markup {
     }
     let labels = Labels::of_any(&comparison.runs());
     html! {
-        (plots::percentiles("Percentiles of the subject's lag", &of_subjects))
-        (plots::percentiles(&labels.reader_title("Percentiles of lag"), &curves))
+        (plots::percentiles("Percentiles of the subject's lag", &of_subjects, &[]))
+        (plots::percentiles(&labels.reader_title("Percentiles of lag"), &curves, &[]))
     }
 }
 

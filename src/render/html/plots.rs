@@ -3,13 +3,14 @@
 use maud::{Markup, html};
 
 use super::axis::Axis;
-use super::chart::{Band, LatencyRange, Line, LineChart, draw_ranges};
+use super::chart::{Band, LatencyRange, Limit, Line, LineChart, draw_ranges};
 use crate::model::units::seconds;
 use crate::model::{CapacityReport, CapacityStep, EventKind, Latencies, Latency};
 use crate::render::labels::Labels;
 use crate::render::sections::{event_name, steps_by_rate, subscriber_first};
 use crate::render::series::Series;
 use crate::runfile::RunFile;
+use crate::runfile::evidence::ConfigView;
 
 /// A percentile curve has this many points for each further nine.
 const STEPS_PER_NINE: f64 = 30.0;
@@ -35,10 +36,11 @@ pub enum Quantity {
 }
 
 impl Quantity {
-    fn axis_for(self, lines: &[Line]) -> Axis {
+    fn axis_for(self, lines: &[Line], limits: &[Limit]) -> Axis {
         match self {
             Quantity::Latency => {
-                let values: Vec<f64> = measured_points(lines).map(|(_, y)| y).collect();
+                let mut values: Vec<f64> = measured_points(lines).map(|(_, y)| y).collect();
+                values.extend(limits.iter().map(|limit| limit.value));
                 Axis::latency(&values)
             }
             Quantity::Count => Axis::count(highest_y(lines)),
@@ -55,29 +57,68 @@ pub struct TimeCharts {
 
 impl TimeCharts {
     pub fn draw(&self, title: &str, note: &str, quantity: Quantity, lines: &[Line]) -> Markup {
-        self.draw_with_episodes(title, note, quantity, lines, &[])
+        self.chart(title, note, &quantity.axis_for(lines, &[]), lines)
+            .draw()
     }
 
     /// The episodes must be in the order of their starts.
-    pub fn draw_with_episodes(
+    pub fn draw_lag(
         &self,
         title: &str,
         note: &str,
-        quantity: Quantity,
         lines: &[Line],
         episodes: &[Band],
+        limits: &[Limit],
     ) -> Markup {
-        let chart = LineChart {
+        let y_axis = Quantity::Latency.axis_for(lines, limits);
+        LineChart {
+            episodes,
+            limits,
+            ..self.chart(title, note, &y_axis, lines)
+        }
+        .draw()
+    }
+
+    fn chart<'a>(
+        &'a self,
+        title: &'a str,
+        note: &'a str,
+        y_axis: &'a Axis,
+        lines: &'a [Line],
+    ) -> LineChart<'a> {
+        LineChart {
             title,
             note,
             x_axis: &self.time_axis,
-            y_axis: &quantity.axis_for(lines),
+            y_axis,
             lines,
             bands: &self.faults,
-            episodes,
-        };
-        chart.draw()
+            episodes: &[],
+            limits: &[],
+        }
     }
+}
+
+fn limit(flag: &str, given_seconds: Option<f64>) -> Option<Limit> {
+    let value = given_seconds?;
+    let name = format!("{flag} {}", seconds(value));
+    Some(Limit { name, value })
+}
+
+pub fn p99_limit(run: &RunFile) -> Option<Limit> {
+    limit(
+        "--max-p99-lag",
+        ConfigView::of(run).limits.max_p99_lag_seconds,
+    )
+}
+
+/// Returns the limits on lag and on `behind` that the run was given.
+pub fn lag_limits(run: &RunFile) -> Vec<Limit> {
+    let behind = limit(
+        "--max-behind",
+        ConfigView::of(run).limits.max_behind_seconds,
+    );
+    [p99_limit(run), behind].into_iter().flatten().collect()
 }
 
 pub fn time_line(name: &str, run: &RunFile, series: &Series) -> Line {
@@ -140,15 +181,16 @@ pub fn percentile_curve(name: &str, latency: Option<&Latency>) -> Line {
     Line { name, points }
 }
 
-pub fn percentiles(title: &str, curves: &[Line]) -> Markup {
+pub fn percentiles(title: &str, curves: &[Line], limits: &[Limit]) -> Markup {
     let chart = LineChart {
         title,
         note: "Every commit after the warm-up. A curve ends at its slowest sample.",
         x_axis: &Axis::percentile(highest_x(curves)),
-        y_axis: &Quantity::Latency.axis_for(curves),
+        y_axis: &Quantity::Latency.axis_for(curves, limits),
         lines: curves,
         bands: &[],
         episodes: &[],
+        limits,
     };
     chart.draw()
 }
@@ -173,8 +215,8 @@ pub fn stages(latencies: &Latencies, labels: Labels) -> Markup {
     }
 }
 
-/// Draws lag against rate. The steps were held to a lag of `limit_seconds`.
-pub fn capacity(capacity: &CapacityReport, limit_seconds: Option<f64>, labels: Labels) -> Markup {
+/// Draws lag against rate.
+pub fn capacity(capacity: &CapacityReport, limits: &[Limit], labels: Labels) -> Markup {
     let steps = steps_by_rate(capacity);
     let highest_rate = steps.last().map_or(0.0, |step| step.rate);
     let mut lines = vec![
@@ -194,12 +236,7 @@ pub fn capacity(capacity: &CapacityReport, limit_seconds: Option<f64>, labels: L
     if labels.has_subject {
         lines.rotate_left(1);
     }
-    if let Some(limit) = limit_seconds {
-        lines.push(Line {
-            name: "limit".into(),
-            points: vec![Some((0.0, limit)), Some((highest_rate, limit))],
-        });
-    }
+
     let mut failures = Vec::new();
     for step in &steps {
         if let Some(why) = &step.why {
@@ -215,10 +252,11 @@ pub fn capacity(capacity: &CapacityReport, limit_seconds: Option<f64>, labels: L
         title: "Lag at each rate",
         note: "Against transactions a second. A shaded line marks each rate that did not hold.",
         x_axis: &Axis::count(highest_rate),
-        y_axis: &Quantity::Latency.axis_for(&lines),
+        y_axis: &Quantity::Latency.axis_for(&lines, limits),
         lines: &lines,
         bands: &failures,
         episodes: &[],
+        limits,
     };
     chart.draw()
 }

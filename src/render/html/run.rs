@@ -22,7 +22,7 @@ use crate::render::settings::{flat_settings, is_server_setting};
 use crate::render::subject_facts::{other_slots, subject_label, subscription};
 use crate::render::table::{TextTable, printable};
 use crate::runfile::RunFile;
-use crate::runfile::evidence::{ConfigView, evidence, subjects};
+use crate::runfile::evidence::{evidence, subjects};
 
 /// These stages end at the reader, and get a percentile curve. The others are parts of them.
 const CURVE_STAGES: [Stage; 2] = [Stage::Lag, Stage::EndToEnd];
@@ -56,7 +56,10 @@ pub fn run_page(run: &RunFile) -> String {
 
 fn measurements(run: &RunFile) -> Markup {
     let charts = TimeCharts {
-        time_axis: Axis::time(run.elapsed_seconds),
+        time_axis: match run.started_at.parse() {
+            Ok(began) => Axis::time_of_day(began, run.elapsed_seconds),
+            Err(_) => Axis::time(run.elapsed_seconds),
+        },
         faults: plots::fault_bands(run),
     };
     html! {
@@ -112,9 +115,8 @@ fn diagnoses(run: &RunFile, diagnoses: &[Diagnosis]) -> Markup {
 }
 
 fn capacity_steps(run: &RunFile, capacity: &CapacityReport) -> Markup {
-    let limit_seconds = ConfigView::of(run).limits.max_p99_lag_seconds;
     html! {
-        (plots::capacity(capacity, limit_seconds, Labels::of(run)))
+        (plots::capacity(capacity, &plots::lag_limits(run), Labels::of(run)))
         (sections::capacity_steps(capacity))
     }
 }
@@ -146,7 +148,12 @@ fn lag_over_time(run: &RunFile, charts: &TimeCharts) -> Markup {
     };
     let note = "Each point is the worst of its stretch. Lag has no sample while nothing arrives, \
                 and behind then keeps climbing. Injected faults are shaded.";
-    charts.draw(title, note, Quantity::Latency, &lines)
+    // The limits are drawn on the subject's chart, if there is one.
+    let mut limits = Vec::new();
+    if !labels.has_subject {
+        limits = plots::lag_limits(run);
+    }
+    charts.draw_lag(title, note, &lines, &[], &limits)
 }
 
 fn overview(run: &RunFile) -> Markup {
@@ -186,7 +193,7 @@ fn percentiles_of_stages(run: &RunFile) -> Markup {
             ));
         }
     }
-    plots::percentiles("Percentiles", &curves)
+    plots::percentiles("Percentiles", &curves, plots::p99_limit(run).as_slice())
 }
 
 fn percentiles_of_readers(run: &RunFile) -> Markup {
@@ -194,7 +201,7 @@ fn percentiles_of_readers(run: &RunFile) -> Markup {
     for reader in readers(run) {
         curves.push(plots::percentile_curve(&reader.name, reader.lag.as_ref()));
     }
-    plots::percentiles("Lag of each reader", &curves)
+    plots::percentiles("Lag of each reader", &curves, &[])
 }
 
 fn percentiles_of_loads(run: &RunFile) -> Markup {
@@ -203,7 +210,11 @@ fn percentiles_of_loads(run: &RunFile) -> Markup {
         let lag = load.results.seconds.get(&Stage::Lag);
         curves.push(plots::percentile_curve(&load.name, lag));
     }
-    plots::percentiles(&Labels::of(run).reader_title("Lag of each load"), &curves)
+    plots::percentiles(
+        &Labels::of(run).reader_title("Lag of each load"),
+        &curves,
+        &[],
+    )
 }
 
 fn stages(run: &RunFile) -> Markup {

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::blocks::{card, folded};
 use super::chart::{Band, Line};
-use super::plots::{self, Quantity, TimeCharts};
+use super::plots::{self, TimeCharts};
 use super::waits::waits;
 use crate::diagnose::{Subject, diagnose};
 use crate::model::SubscriptionReport;
@@ -105,7 +105,7 @@ fn over_time(run: &RunFile, subject: &Subject<'_>, charts: &TimeCharts) -> Marku
         plots::time_line("worst lag", run, &series::SUBJECT_LAG),
         behind_line("behind", run),
     ];
-    charts.draw_with_episodes(&title, &note, Quantity::Latency, &lines, &episodes)
+    charts.draw_lag(&title, &note, &lines, &episodes, &plots::lag_limits(run))
 }
 
 fn episodes(run: &RunFile, subject: &Subject<'_>) -> Vec<Band> {

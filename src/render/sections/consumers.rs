@@ -1,7 +1,7 @@
 //! These tables have a row for each consumer of the run, and for each other slot on the server.
 
-use crate::model::SlotReport;
 use crate::model::units::{grouped, seconds};
+use crate::model::{Behind, SlotReport, SlotState};
 use crate::render::cells::{
     behind, behind_with_bytes, fractional_size, or_dash, quantile_or_dash, size,
 };
@@ -10,13 +10,16 @@ use crate::render::subject_facts::other_slots;
 use crate::render::table::{TextTable, row};
 use crate::runfile::RunFile;
 
+/// An active slot that is less far behind has nothing to gain.
+const CAUGHT_UP_SECONDS: f64 = 1.0;
+
 /// The table is empty unless the run has several readers.
 pub fn consumers(run: &RunFile) -> TextTable {
     let header = row![
         "consumer",
         "kind",
         "judged",
-        "received",
+        "transactions",
         "lag p50",
         "p99",
         "max",
@@ -87,6 +90,10 @@ pub fn slots(run: &RunFile) -> TextTable {
 }
 
 fn catch_up(slot: &SlotReport) -> String {
+    let is_close = |behind: Behind| !behind.at_least && behind.seconds < CAUGHT_UP_SECONDS;
+    if slot.state == SlotState::Active && slot.behind.is_some_and(is_close) {
+        return "caught up".into();
+    }
     if slot.catch_up_seconds.is_none() && slot.drain_bytes_per_second.is_some() {
         return "not gaining".into();
     }

@@ -4,6 +4,7 @@ use super::pipeline::is_restart;
 use crate::model::units::{figure, grouped, seconds};
 use crate::model::{Event, EventKind};
 use crate::render::cells::or_dash;
+use crate::render::diagnoses::time_of_day;
 use crate::render::labels::Labels;
 use crate::render::table::{TextTable, row};
 use crate::runfile::RunFile;
@@ -17,7 +18,7 @@ pub fn event_name(event: &Event) -> String {
 }
 
 pub fn events(run: &RunFile) -> TextTable {
-    event_table(run.events.iter())
+    event_table(run, run.events.iter())
 }
 
 /// Lists the first `max_rows` events that changed a slot or the publisher's clock, or ran a command.
@@ -29,7 +30,7 @@ pub fn server_changes(run: &RunFile, max_rows: usize) -> TextTable {
         NewTimeline => run.failovers.is_none(),
         _ => false,
     });
-    event_table(server_changes.take(max_rows))
+    event_table(run, server_changes.take(max_rows))
 }
 
 /// Lists the first `max_rows` failovers, and then the figures of all if there are several.
@@ -40,7 +41,7 @@ pub fn failovers(run: &RunFile, max_rows: usize) -> TextTable {
         if let Some(report) = &event.failover {
             table.push(row![
                 format!("to timeline {}", report.timeline),
-                seconds(event.at_seconds),
+                moment(run, event),
                 seconds(report.gap_seconds),
                 or_dash(report.lost_commits, grouped),
                 report.fork_lsn.as_deref().unwrap_or("-"),
@@ -62,10 +63,19 @@ pub fn failovers(run: &RunFile, max_rows: usize) -> TextTable {
     table
 }
 
-fn event_table<'a>(events: impl Iterator<Item = &'a Event>) -> TextTable {
+/// Returns text such as `5 s (14:02:11 UTC)`.
+fn moment(run: &RunFile, event: &Event) -> String {
+    let elapsed = seconds(event.at_seconds);
+    match time_of_day(run, event.at_seconds) {
+        Some(time) => format!("{elapsed} ({time})"),
+        None => elapsed,
+    }
+}
+
+fn event_table<'a>(run: &RunFile, events: impl Iterator<Item = &'a Event>) -> TextTable {
     let mut table = TextTable::new("rll", row!["at", "event", ""], []);
     for event in events {
-        let at = seconds(event.at_seconds);
+        let at = moment(run, event);
         table.push(row![at, event_name(event), event.text]);
     }
     table
@@ -76,7 +86,7 @@ pub fn faults(run: &RunFile, max_rows: usize) -> TextTable {
     let mut table = fault_table(&Labels::of(run).reader("peak lag"), "caught up in");
     for event in &run.events {
         if !is_restart(event) {
-            add_fault(&mut table, event_name(event), event);
+            add_fault(&mut table, run, event_name(event), event);
         }
     }
     table.rows.truncate(max_rows);
@@ -88,7 +98,7 @@ pub fn restarts(run: &RunFile, max_rows: usize) -> TextTable {
     let mut table = fault_table("pipeline peak lag", "recovered in");
     for event in &run.events {
         if is_restart(event) {
-            add_fault(&mut table, event.kind.to_string(), event);
+            add_fault(&mut table, run, event.kind.to_string(), event);
         }
     }
     table.rows.truncate(max_rows);
@@ -101,7 +111,7 @@ fn fault_table(peak_lag: &str, caught_up: &str) -> TextTable {
 }
 
 /// An event that is not a fault gets no row.
-fn add_fault(table: &mut TextTable, name: String, event: &Event) {
+fn add_fault(table: &mut TextTable, run: &RunFile, name: String, event: &Event) {
     let Some(fault) = &event.fault else {
         return;
     };
@@ -111,7 +121,7 @@ fn add_fault(table: &mut TextTable, name: String, event: &Event) {
     };
     table.push(row![
         name,
-        seconds(event.at_seconds),
+        moment(run, event),
         seconds(fault.seconds),
         or_dash(fault.peak_lag_seconds, seconds),
         caught_up,

@@ -11,10 +11,10 @@ use crate::runfile::RunFile;
 pub fn loads(run: &RunFile) -> TextTable {
     let labels = Labels::of(run);
     let header = row![
-        "load",
+        "transactions of load",
         "target/s",
         "achieved/s",
-        "rows",
+        "committed",
         labels.reader("received"),
         labels.reader("lag p50"),
         "p99",
@@ -38,7 +38,7 @@ pub fn loads(run: &RunFile) -> TextTable {
             load.name,
             target,
             or_dash(written.achieved_rate, figure),
-            grouped(written.rows),
+            grouped(written.committed),
             or_dash(stream, |stream| grouped(stream.committed)),
             quantile_or_dash(lag, 0.5),
             quantile_or_dash(lag, 0.99),

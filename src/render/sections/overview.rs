@@ -1,7 +1,7 @@
 //! The overview says what was written, and what the reader received and verified.
 
 use crate::model::FindingCounts;
-use crate::model::units::{figure, grouped, seconds};
+use crate::model::units::{amount, counted, figure, grouped, seconds};
 use crate::render::cells::{behind_with_bytes, fractional_size, or_dash, percent, size};
 use crate::render::labels::Labels;
 use crate::render::rates::received_per_second;
@@ -80,37 +80,40 @@ pub fn overview(run: &RunFile) -> TextTable {
     table
 }
 
-/// Returns an ending such as `; 3 failed, 1 unknown`. It leaves out every count that is 0.
-fn nonzero_counts(counts: &[(u64, &str)]) -> String {
-    let mut parts = Vec::new();
+/// Returns an ending such as `; 3 transactions failed, 1 unknown`, which leaves out every count that is
+/// 0. The first count names the `noun` for them all.
+fn nonzero_counts(noun: &str, counts: &[(u64, &str)]) -> String {
+    let mut text = String::new();
     for &(count, what) in counts {
-        if count > 0 {
-            parts.push(format!("{} {what}", grouped(count)));
+        if count > 0 && text.is_empty() {
+            text += &format!("; {} {what}", counted(count, noun));
+        } else if count > 0 {
+            text += &format!(", {} {what}", grouped(count));
         }
     }
-    if parts.is_empty() {
-        return String::new();
-    }
-    format!("; {}", parts.join(", "))
+    text
 }
 
 fn written(load: &WrittenSection, lost: u64) -> String {
-    let transactions = grouped(load.committed);
-    let rows = grouped(load.rows);
-    let others = nonzero_counts(&[
-        (load.rolled_back, "rolled back"),
-        (load.failed, "failed"),
-        (load.unknown, "unknown"),
-        (load.skipped, "skipped"),
-        (lost, "lost in failovers"),
-        (
-            load.committed
-                .saturating_sub(load.published.saturating_add(lost)),
-            "unpublished",
-        ),
-        (load.trims, "emptied full tables"),
-    ]);
-    format!("{transactions} transactions, {rows} rows{others}")
+    let transactions = counted(load.committed, "transaction");
+    let rows = counted(load.rows, "row");
+    let others = nonzero_counts(
+        "transaction",
+        &[
+            (load.rolled_back, "rolled back"),
+            (load.failed, "failed"),
+            (load.unknown, "unknown"),
+            (load.skipped, "skipped"),
+            (lost, "lost in failovers"),
+            (
+                load.committed
+                    .saturating_sub(load.published.saturating_add(lost)),
+                "unpublished",
+            ),
+            (load.trims, "emptied full tables"),
+        ],
+    );
+    format!("{transactions}, {rows}{others}")
 }
 
 fn write_rate(load: &WrittenSection) -> String {
@@ -123,27 +126,30 @@ fn write_rate(load: &WrittenSection) -> String {
     } else {
         "as fast as the writers can".into()
     };
-    let achieved = or_dash(load.achieved_rate, figure);
-    format!("{achieved} transactions a second ({target})")
+    let achieved = or_dash(load.achieved_rate, |rate| amount(rate, "transaction"));
+    format!("{achieved} a second ({target})")
 }
 
 fn received(stream: &StreamSection) -> String {
-    let transactions = grouped(stream.committed);
-    let rows = grouped(stream.rows.rows());
-    let others = nonzero_counts(&[
-        (stream.streamed, "streamed"),
-        (stream.prepared, "prepared"),
-        (stream.aborted, "aborted"),
-        (stream.aborted_rows, "rows rolled back"),
-    ]);
-    format!("{transactions} transactions, {rows} rows{others}")
+    let transactions = counted(stream.committed, "transaction");
+    let rows = counted(stream.rows.rows(), "row");
+    let others = nonzero_counts(
+        "transaction",
+        &[
+            (stream.streamed, "streamed"),
+            (stream.prepared, "prepared"),
+            (stream.aborted, "aborted"),
+        ],
+    );
+    let undone = nonzero_counts("row", &[(stream.aborted_rows, "rolled back")]);
+    format!("{transactions}, {rows}{others}{undone}")
 }
 
 fn throughput(run: &RunFile, stream: &StreamSection) -> String {
-    let transactions = figure(received_per_second(run, stream.committed));
-    let rows = figure(received_per_second(run, stream.rows.rows()));
+    let transactions = amount(received_per_second(run, stream.committed), "transaction");
+    let rows = amount(received_per_second(run, stream.rows.rows()), "row");
     let bytes = fractional_size(received_per_second(run, stream.bytes));
-    format!("{transactions} transactions, {rows} rows and {bytes} a second")
+    format!("{transactions}, {rows} and {bytes} a second")
 }
 
 fn stream_options(session: &SessionSection) -> String {
@@ -158,10 +164,16 @@ fn stream_options(session: &SessionSection) -> String {
         text += ", binary";
     }
     text += &format!(", read {}", session.read);
-    text += &nonzero_counts(&[
-        (session.counts.reconnects, "reconnects"),
-        (session.counts.gaps, "gaps"),
-    ]);
+    let mut separator = ";";
+    for (count, noun) in [
+        (session.counts.reconnects, "reconnect"),
+        (session.counts.gaps, "gap"),
+    ] {
+        if count > 0 {
+            text += &format!("{separator} {}", counted(count, noun));
+            separator = ",";
+        }
+    }
     text
 }
 

@@ -178,11 +178,17 @@ fn applied(subscriber: &SubscriberSection) -> String {
     }
     if let Some(compared) = &subscriber.compared {
         if compared.differences.is_empty() {
-            let rows = grouped(compared.rows);
-            parts.push(format!("all {rows} rows equal the publisher's"));
+            parts.push(match compared.rows {
+                1 => "its 1 row equals the publisher's".into(),
+                rows => format!("all {} rows equal the publisher's", grouped(rows)),
+            });
         } else {
             let differing = compared.differences.len();
-            parts.push(format!("{differing} of {} tables differ", compared.tables));
+            let verb = if differing == 1 { "differs" } else { "differ" };
+            parts.push(format!(
+                "{differing} of {} {verb}",
+                counted(compared.tables, "table")
+            ));
         }
     }
     parts.join(", ")

@@ -23,6 +23,7 @@ use key_order::{HotRowOrder, HotUpdate, OwnRowOrder};
 
 use super::missing_finding;
 use crate::Lsn;
+use crate::model::units::counted;
 use crate::model::{Finding, FindingKind, Guarantee, TransactionId};
 use crate::workload::{LoadTable, OwnRow, RowStamp, Workload};
 
@@ -386,7 +387,8 @@ impl PipelineVerifier {
                 load: Some(load),
                 transactions: undone,
                 text: format!(
-                    "{undone} transaction(s) of writer {number} came, and a failover undid them"
+                    "a failover undid {} of writer {number} that had come",
+                    counted(undone, "transaction")
                 ),
             });
         }
@@ -399,8 +401,8 @@ impl PipelineVerifier {
                 load: Some(load),
                 transactions: shortfall.forgotten,
                 text: format!(
-                    "{} earlier transaction(s) of writer {number} never arrived whole",
-                    shortfall.forgotten
+                    "{} of writer {number} never arrived whole",
+                    counted(shortfall.forgotten, "earlier transaction")
                 ),
             });
         }

@@ -20,7 +20,7 @@ fn a_command_that_brings_no_probe_row_is_explained_and_no_load_is_written() {
         ended
     };
     refusal("--consumer 'echo starting; sleep 60' --consumer-timeout 500ms")
-        .says("no probe row came through the pipeline within 500 ms; it printed 1 line(s)")
+        .says("no probe row came through the pipeline within 500 ms; it printed 1 line")
         .says("starting");
     refusal("--consumer 'PGPASSWORD=hunter2; echo cannot use $PGPASSWORD on {schema} >&2; exit 3'")
         .says("(exit status: 3)")

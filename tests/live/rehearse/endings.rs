@@ -70,7 +70,7 @@ fn a_signal_or_the_guard_ends_a_copy_and_leaves_nothing() {
     let ended = walsoak
         .finish()
         .exits(1)
-        .says("it is ours, and is being dropped");
+        .says("it is walsoak's, and is being dropped");
     assert!(ended.count("rehearsal.copy.peak_retained_bytes") > 4 << 20);
     stage.assert_nothing_left();
 }
