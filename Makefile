@@ -16,7 +16,7 @@ test-all:
 # The tests of pipelines, with a real Debezium beside wal2json.
 test-debezium: test-tools
 	@scripts/install-debezium
-	WALSOAK_TEST_DEBEZIUM=1 cargo test --locked --test live cdc:: -- --test-threads 2
+	WALSOAK_TEST_DEBEZIUM=1 cargo test --locked --test live -- cdc:: guides::soaking_debezium --include-ignored --test-threads 2
 
 # The files in deploy/, against systemd-analyze and a Kubernetes control plane on loopback.
 test-deploy:
@@ -34,8 +34,8 @@ lint:
 	cargo clippy --locked --all-targets -- --deny warnings
 	cp Cargo.lock fuzz/
 	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target -- --deny warnings
-	shellcheck --external-sources .ci/run scripts/* tests/debezium/run src/hunt/script/*.sh postgresql-bugs/*
-	! checkstyle -c /google_checks.xml tests/debezium/*.java 2>&1 | grep -v "^Starting audit\|^Audit done"
+	shellcheck --external-sources .ci/run scripts/* examples/sandbox examples/debezium/run src/hunt/script/*.sh postgresql-bugs/*
+	! checkstyle -c /google_checks.xml examples/debezium/*.java 2>&1 | grep -v "^Starting audit\|^Audit done"
 
 # PARTS picks some of it, and CONGESTION, which needs root, a TCP congestion control such as cubic.
 # The peers are linted here, because only this target builds them.
@@ -73,6 +73,7 @@ test-tools:
 	@scripts/install-postgres 18 $(VERSIONS) 17.4 17.5
 	@scripts/install-tool promtool prometheus
 	@scripts/install-compose
+	@scripts/install-tool curl curl
 	@scripts/install-wal2json
 	@scripts/install-tool openssl openssl
 	@scripts/install-tool faketime faketime

@@ -18,7 +18,7 @@ steps() {
 
 check() {
     expect t 0 "SELECT * FROM t"
-    judge_streams
+    judge_streams strictly
 }
 
 # shellcheck source=src/hunt/script/harness.sh

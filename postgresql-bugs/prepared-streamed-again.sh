@@ -24,7 +24,7 @@ steps() {
 
 check() {
     expect t 0 "SELECT *, 7 AS extra FROM t"
-    judge_streams
+    judge_streams strictly
 }
 
 # shellcheck source=src/hunt/script/harness.sh

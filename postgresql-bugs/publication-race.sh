@@ -19,7 +19,7 @@ steps() {
 
 check() {
     expect t 2 "SELECT *, 7 AS extra FROM t WHERE id = 2"
-    judge_streams
+    judge_streams strictly
 }
 
 # shellcheck source=src/hunt/script/harness.sh

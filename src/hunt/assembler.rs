@@ -2,8 +2,7 @@
 //! [protocol's rules](https://www.postgresql.org/docs/current/protocol-logical-replication.html).
 //!
 //! Four known bugs show in the stream itself. Each is noted and then worked round, so that the rest
-//! of the case can still show another. script/readers.sh checks the same in SQL, where each of the
-//! four is a failure.
+//! of the case can still show another. script/readers.sh checks the same in SQL.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -12,6 +12,7 @@ pub enum KnownBug {
     PreparedStreamedAgain,
     EmptyPrepare,
     PublicationRace,
+    StalePublication,
     PartitionCrash,
     UnloggedToastedKey,
     NoAbortAfterCrash,
@@ -39,6 +40,9 @@ impl KnownBug {
             KnownBug::PublicationRace => {
                 "A change to a publication is missed while a transaction is open"
             }
+            KnownBug::StalePublication => {
+                "A change to a publication is missed once a prepared transaction is streamed again"
+            }
             KnownBug::PartitionCrash => {
                 "The walsender crashes on a partition that is published through its root"
             }
@@ -61,7 +65,7 @@ impl KnownBug {
         match self {
             KnownBug::LostSavepointAbort => true,
             KnownBug::StrayAbort => major >= 18,
-            KnownBug::PreparedStreamedAgain => major >= 15,
+            KnownBug::PreparedStreamedAgain | KnownBug::StalePublication => major >= 15,
             KnownBug::PublicationRace => {
                 is_before(version, &[(14, 18), (15, 13), (16, 9), (17, 5)])
             }

@@ -251,7 +251,7 @@ impl Hunt<'_> {
             case_number: number,
             found_after_seconds,
         };
-        let script = script::write(&finding.title(), &program);
+        let script = script::write(&finding.title(), &program, failure.oracle);
         let result = script::run(&script, &self.request.installation, self.cancel).await?;
         finding.confirmed = result.shows_bug();
         finding.script_status = result.status;

@@ -115,6 +115,14 @@ fn fits(bug: KnownBug, case: &Case, has: &Ingredients, failure: &Failure) -> boo
         KnownBug::PublicationRace => {
             (has_wrong_rows || oracle == Oracle::Modes) && has.publication_change && has.transaction
         }
+        KnownBug::StalePublication => {
+            (has_wrong_rows || oracle == Oracle::Modes)
+                && has.publication_change
+                && streams
+                && two_phase
+                && has.prepare
+                && (has.reconnect || has.restart)
+        }
         KnownBug::PartitionCrash => {
             oracle == Oracle::Crash
                 && !case.has_subscriber()

@@ -66,13 +66,10 @@ impl WorstDiagnoses {
     }
 }
 
-/// Returns text such as `a lock [lock], at 14:02:11 UTC for 14 s`. A file of the first release
-/// has only the words before the bracket.
+/// Returns text such as `a lock [lock], at 14:02:11 UTC for 14 s`.
 pub fn title(run: &RunFile, diagnosis: &Diagnosis) -> String {
     let cause = diagnosis.cause;
-    if run.consumers.is_empty() {
-        return cause.to_string();
-    }
+
     let mut title = format!("{cause} [{}]", cause.keyword());
     if let Some(during) = &diagnosis.during {
         let start = match time_of_day(run, during.start) {

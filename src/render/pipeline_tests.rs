@@ -187,7 +187,7 @@ fn a_restart_has_the_pipelines_figures_apart_from_the_readers_faults() {
     ];
     assert_in_order(&text, &parts);
     assert_in_order(&run_page(&run), &parts);
-    assert_has_row(&text, "consumer_restart|5 s|1 s|-|4 s|-");
+    assert_has_row(&text, "consumer_restart|5 s (00:00:05 UTC)|1 s|-|4 s|-");
     assert!(!text.contains("consumer_restart at"));
 
     let mut stuck = run.clone();

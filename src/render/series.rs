@@ -57,12 +57,12 @@ pub const TARGET: Series = Series {
     show: figure,
 };
 pub const WRITTEN: Series = Series {
-    name: "written/s",
+    name: "written tx/s",
     value: |point| rate(point, point.written? as f64),
     show: figure,
 };
 pub const RECEIVED: Series = Series {
-    name: "received/s",
+    name: "received tx/s",
     value: |point| rate(point, point.received? as f64),
     show: figure,
 };

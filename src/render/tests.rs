@@ -202,8 +202,8 @@ fn rates_count_until_the_first_reader_is_drained() {
     assert_has_row(&text, "orders|4,000|0|0|0|400");
 
     let text = compare(plain_run(), run);
-    assert_has_row(&text, "received/s|50|100 (2×)");
-    assert_has_row(&text, "rows/s|200|400 (2×)");
+    assert_has_row(&text, "transactions received/s|50|100 (2×)");
+    assert_has_row(&text, "rows received/s|200|400 (2×)");
     assert_has_row(&text, "bytes/s|1 MB|2 MB (2×)");
 }
 

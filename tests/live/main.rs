@@ -28,6 +28,7 @@ mod experiment;
 mod failover;
 mod failover_check;
 mod guards;
+mod guides;
 mod harm;
 mod hunt;
 mod lag;

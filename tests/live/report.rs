@@ -159,7 +159,7 @@ fn runs_are_compared_with_only_the_settings_that_differ() {
     ]);
     let shown = report(&[FORMAT_1.as_bytes(), &other]).exits(0);
     assert_eq!(cells(&shown.stdout, "verdict"), ["pass", "fail"]);
-    assert!(cells(&shown.stdout, "written/s")[1].ends_with("(2×)"));
+    assert!(cells(&shown.stdout, "transactions written/s")[1].ends_with("(2×)"));
     let differences = shown
         .stdout
         .split("\n\n")

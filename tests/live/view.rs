@@ -127,7 +127,7 @@ fn it_fits_80_by_24_and_leaves_only_the_notes() {
         "no findings",
         "worst lag",
         "█",
-        "received/s",
+        "received tx/s",
         "end_to_end",
         "stall: ",
     ];

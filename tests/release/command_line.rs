@@ -1,4 +1,4 @@
-//! The release's commands, flags and names are still listed and accepted.
+//! The release's commands, flags and names are still accepted, and listed where they can apply.
 
 use std::collections::BTreeMap;
 
@@ -74,7 +74,7 @@ fn the_version_and_the_short_flags_are_accepted() {
     for flag in ["--version", "-V"] {
         assert_eq!(walsoak(&[flag]).exits(0).stdout, version);
     }
-    walsoak(&["-h"]).exits(0).says("Commands:");
+    walsoak(&["-h"]).exits(0).says("Other commands:");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A run file of the release gives the summary that the release gave, and a page.
+//! A run file of the release gives a summary with the figures that the release gave, and a page.
 
 use std::fs;
 

@@ -35,7 +35,7 @@ impl Source {
 
     pub fn debezium() -> Source {
         let mut source = Source::on("18");
-        let runner = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/debezium/run");
+        let runner = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/debezium/run");
         source.command += &format!(
             "{} {{publication}} {{slot}} {}/{{slot}}.offsets snapshot.mode=no_data",
             runner.display(),

@@ -61,7 +61,7 @@ mod tests {
                 .cut_back_to(Lsn(10))
                 .unwrap()
                 .text
-                .starts_with("at least 65536 ")
+                .starts_with("a failover undid at least 65,536 ")
         );
         for end in 11..=20 {
             commits.push(Lsn(end));

@@ -39,9 +39,7 @@ pub fn whose_lag(evidence: &Evidence<'_>, pipeline: &Subject<'_>) -> Option<Stri
     let added = format!("{added_p50} at p50 and {added_p99} at p99");
     let shared = format!("{shared_p50} and {shared_p99}");
     let mut text = if reader_delayed_itself(evidence) {
-        format!(
-            "it adds at least {added} to walsoak's reader's {shared}, which are not all PostgreSQL's"
-        )
+        format!("it adds at least {added} to the reader's {shared}, which are not all PostgreSQL's")
     } else {
         format!("it adds {added} to PostgreSQL's {shared}, which walsoak's reader had too")
     };

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::case::{Consumers, Mode};
+use super::failure::Oracle;
 use super::program::{Action, Program};
 use super::subscription;
 use crate::cluster::Installation;
@@ -25,7 +26,7 @@ const BUG_SHOWS: i32 = 1;
 const GRACE: Duration = Duration::from_secs(8);
 
 /// The steps come first, since they are what a reader wants. `title` must be one line of our own.
-pub fn write(title: &str, program: &Program) -> String {
+pub fn write(title: &str, program: &Program, oracle: Oracle) -> String {
     let mut set_up = Vec::new();
     for statement in &program.publisher_setup {
         set_up.push(format!("on publisher {}", quote(statement)));
@@ -40,7 +41,12 @@ pub fn write(title: &str, program: &Program) -> String {
                 let query = quote(&table.publisher_query);
                 check.push(format!("expect {} {} {query}", table.table, table.first_id));
             }
-            check.push("judge_streams".into());
+            // A known bug in the stream must not confirm a finding about something else.
+            if oracle == Oracle::Protocol {
+                check.push("judge_streams strictly".into());
+            } else {
+                check.push("judge_streams despite-known-bugs".into());
+            }
             READERS
         }
         Consumers::Subscription(mode) => {

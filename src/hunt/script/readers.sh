@@ -70,7 +70,9 @@ expect() {
                   INSERT INTO expected SELECT '$1', to_jsonb(r) FROM (SELECT id, n, md5(v) v, extra FROM ($3) q) r"
 }
 
+# judge_streams strictly|despite-known-bugs. The second works round the four known bugs that show in the stream.
 judge_streams() {
+    on publisher "ALTER DATABASE postgres SET judge.leniency = '$1'"
     on publisher "$(decoder)"
     for slot in $readers; do
         options=$(cat "$dir/$slot.options")
@@ -102,6 +104,11 @@ BEGIN
     IF holds IS NOT TRUE THEN RAISE assert_failure USING MESSAGE = otherwise; END IF;
 END $$;
 
+CREATE PROCEDURE known_bug(shows boolean, message text) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL require(NOT shows OR current_setting('judge.leniency') = 'despite-known-bugs', message);
+END $$;
+
 -- Reads a TupleData, and moves `at` past it. The column v is reduced to its MD5, and all others are integers.
 CREATE FUNCTION read_tuple(data bytea, INOUT at int, relation jsonb, OUT cells jsonb, OUT key jsonb) LANGUAGE plpgsql AS $$
 DECLARE
@@ -126,12 +133,14 @@ END $$;
 -- Applies a transaction's changes to the replica, and returns `digest` with them added.
 CREATE FUNCTION apply(committed bigint, its_state text, digest text) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
-    change pending; former jsonb;
+    change pending; former jsonb; was_rolled_back boolean;
 BEGIN
     FOR change IN SELECT * FROM pending WHERE xid = committed AND state = its_state ORDER BY seq LOOP
-        CALL require(pg_xact_status(change.sub_xid::text::xid8) <> 'aborted', format(
+        was_rolled_back := pg_xact_status(change.sub_xid::text::xid8) = 'aborted';
+        CALL known_bug(was_rolled_back, format(
             'subtransaction %s was rolled back, but no Stream Abort names it, so this change to %s looks committed: %s %s',
             change.sub_xid, change.name, change.operation, coalesce(change.cells, change.key)));
+        CONTINUE WHEN was_rolled_back;
         digest := md5(concat(digest, change.name, change.operation, change.key, change.cells));
         IF change.operation = 'T' THEN
             DELETE FROM replica WHERE name = change.name;
@@ -183,7 +192,7 @@ BEGIN
                 place := 'between';
             WHEN tag = 'A' THEN
                 top := number_at(data, at, 4); sub := number_at(data, at + 4, 4);
-                CALL require(top = ANY (streams), format('Stream Abort names transaction %s, which was not streamed', top));
+                CALL known_bug(top <> ALL (streams), format('Stream Abort names transaction %s, which was not streamed', top));
                 DELETE FROM pending WHERE state = 'open' AND xid = top AND sub IN (top, sub_xid);
                 IF sub = top THEN streams := array_remove(streams, top); END IF;
                 at := at + CASE WHEN options LIKE '%parallel%' THEN 24 ELSE 8 END;
@@ -225,13 +234,14 @@ BEGIN
                 IF tag = 'c' THEN top := number_at(data, at, 4); at := at + 4; END IF;
                 lsn := number_at(data, at + 9, 8); place := 'between'; at := at + CASE tag WHEN 'r' THEN 33 ELSE 25 END;
                 IF tag NOT IN ('C', 'c') THEN top := number_at(data, at, 4); at := at + 5 + length(string_at(data, at + 4)); END IF;
-                CALL require(tag IN ('c', 'p') = (top = ANY (streams)), CASE WHEN tag IN ('c', 'p')
-                    THEN format('transaction %s was not streamed, but ends as a stream', top)
-                    ELSE format('transaction %s ends with the message %s while a stream of it is open', top, tag) END);
+                CALL require(tag IN ('K', 'r') OR (tag IN ('c', 'p')) = (top = ANY (streams)),
+                             format('transaction %s ends with the message %s, which does not fit how it was sent', top, tag));
+                CALL known_bug(tag IN ('K', 'r') AND top = ANY (streams),
+                               format('the prepared transaction %s ends while a second stream of it is open', top));
                 streams := array_remove(streams, top);
                 IF tag IN ('C', 'c', 'K') THEN
                     CALL require(lsn > last_commit, 'a commit is out of order, or from before the start that was asked for');
-                    CALL require(tag <> 'K' OR top = ANY (prepared) OR lsn <= applied, 'Commit Prepared names a transaction that was not sent');
+                    CALL known_bug(tag = 'K' AND top <> ALL (prepared) AND lsn > applied, 'Commit Prepared names a transaction that was not sent');
                     IF lsn > applied THEN digest := apply(top, CASE tag WHEN 'K' THEN 'prepared' ELSE 'open' END, digest); END IF;
                     last_commit := lsn; applied := greatest(applied, lsn);
                 END IF;

@@ -5,7 +5,7 @@ use tokio_util::sync::CancellationToken;
 use super::*;
 use crate::cluster::Installation;
 use crate::hunt::case::Published;
-use crate::hunt::failure::{Oracle, Stop};
+use crate::hunt::failure::{Failure, Oracle, Stop};
 use crate::hunt::generate::generate;
 use crate::hunt::judge::Coverage;
 use crate::hunt::known::KnownBug;
@@ -23,8 +23,8 @@ fn installation(is_wanted: impl Fn((u32, u32)) -> bool) -> Installation {
     found.expect("a version of PostgreSQL is missing: run `make test-tools`")
 }
 
-async fn run_script(case: &Case, installation: &Installation) -> ScriptResult {
-    let script = script::write("A test", &plan(case).1);
+async fn run_script(case: &Case, installation: &Installation, oracle: Oracle) -> ScriptResult {
+    let script = script::write("A test", &plan(case).1, oracle);
     script::run(&script, installation, &CancellationToken::new())
         .await
         .unwrap()
@@ -47,7 +47,7 @@ async fn assert_subscriber_shows(
     };
     assert_eq!(failure.oracle, oracle, "{failure:?}");
     assert_eq!(recognise(&case, &failure, installation.version), Some(bug));
-    let result = run_script(&case, &installation).await;
+    let result = run_script(&case, &installation, oracle).await;
     assert_eq!(result.status, Some(1), "{}", result.output);
 }
 
@@ -83,6 +83,35 @@ async fn a_subscriber_with_wrong_rows_is_noticed() {
     .await;
 }
 
+#[tokio::test]
+async fn a_script_looks_past_a_known_bug_in_the_stream_to_the_rows() {
+    let installation = installation(|(major, _)| major == 18);
+    let mode = Mode {
+        two_phase: true,
+        ..STREAMING
+    };
+    let unpublish = write(0, Write::Publish(Published::Nothing));
+    for (step, status) in [(Step::Checkpoint, 0), (unpublish, 1)] {
+        let prepare = [
+            Step::Connect,
+            control(Begin),
+            insert(1, 0),
+            control(Prepare),
+        ];
+        let stream_again = [step, Step::Confirm, Step::Disconnect, insert(1, 100_000)];
+        let case = case(
+            Consumers::Readers(vec![mode]),
+            &[prepare, stream_again].concat(),
+        );
+        let result = run_script(&case, &installation, Oracle::StreamRows).await;
+        assert_eq!(result.status, Some(status), "{}", result.output);
+        assert_eq!(result.output.contains("should not be there"), status == 1);
+        let failure = Failure::new(Oracle::StreamRows, "");
+        let known = recognise(&case, &failure, installation.version);
+        assert_eq!(known == Some(KnownBug::StalePublication), status == 1);
+    }
+}
+
 /// `WALSOAK_HUNT_SCRIPTS` asks for more cases.
 #[tokio::test]
 async fn a_script_agrees_with_walsoak_on_random_cases() {
@@ -111,7 +140,11 @@ async fn a_script_agrees_with_walsoak_on_random_cases() {
             .await
             .unwrap();
         let shows_bug = !outcome.unwrap().sightings.is_empty();
-        let result = run_script(&case, &installation).await;
+        if shows_bug {
+            let result = run_script(&case, &installation, Oracle::StreamRows).await;
+            assert_eq!(result.status, Some(0), "case {number}: {}", result.output);
+        }
+        let result = run_script(&case, &installation, Oracle::Protocol).await;
         assert_eq!(
             result.status,
             Some(shows_bug.into()),
