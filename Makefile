@@ -70,7 +70,7 @@ postgres:
 
 # 17.4 and 17.5 lie on either side of the fix that the publication-race workload looks for.
 test-tools:
-	@scripts/install-postgres 18 $(VERSIONS) 17.4 17.5
+	@scripts/install-postgres 18 14 $(VERSIONS) 17.4 17.5
 	@scripts/install-tool promtool prometheus
 	@scripts/install-compose
 	@scripts/install-tool curl curl

@@ -85,6 +85,7 @@ Examples:
     #[command(after_help = "\
 Examples:
   walsoak watch dbname=shop
+  walsoak watch dbname=shop --subscriber 'host=new dbname=shop' --subscription upgrade
   walsoak watch dbname=shop --publication orders -- pgbench -n -f orders.sql -T 600 shop
   walsoak watch dbname=shop --judge-slot debezium --max-behind 3m --duration 1h")]
     Watch(WatchArgs),
@@ -128,6 +129,20 @@ Examples:
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_command_without_a_workload_speaks_of_none() {
+        for name in ["watch", "tail"] {
+            let help = command()
+                .find_subcommand_mut(name)
+                .unwrap()
+                .render_long_help()
+                .to_string();
+            for word in ["workload", "--local", "faults", "first load"] {
+                assert!(!help.contains(word), "{name}: {word}");
+            }
+        }
+    }
 
     #[test]
     fn the_help_lists_each_command_once_and_fits_a_terminal() {

@@ -25,7 +25,7 @@ Examples:
       -- pgbench -n -f sale.sql -c 8 -R 500 -T 300 shop")]
 #[command(mut_arg("subscriber", |arg| arg
     .required(true)
-    .help("Any database of the new server, beside which walsoak makes its own; or a throwaway server")))]
+    .help("Any database of the new server, beside which walsoak makes its own; or local, for a throwaway server")))]
 #[command(mut_arg("subscriber-pg-bin", |arg| arg
     .help("The bin directory for a local subscriber [default: the newest found]")))]
 #[command(mut_arg("subscription", |arg| arg.hide(true)))]
@@ -39,7 +39,7 @@ Examples:
 pub struct RehearseArgs {
     #[arg(help = CONNINFO_HELP)]
     conninfo: Option<String>,
-    /// A load tool to run once the copy is done; the load ends with it, and fails if it does
+    /// A load tool to run once the copy is done; the load ends with it, and fails if the tool fails
     #[arg(last = true, value_name = "COMMAND")]
     load_command: Vec<OsString>,
     /// The publication to subscribe to, by its exact name; repeat it for several

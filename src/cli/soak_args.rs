@@ -118,11 +118,11 @@ fn describe_without_workload(arg: Arg) -> Arg {
         "failover_slot" => arg.help("Use a durable slot that standbys can synchronize, which survives a failover (PostgreSQL 17)"),
         "transactions" => arg.help("Stop after this many transactions have arrived"),
         "max_retained_wal" => arg.help(
-            "Stop and fail once walsoak's slot, or under a command's load any slot, retains this much \
-             more WAL than at the start [default: 4GB]. Without a load, also fail if the judged slot retains this much",
+            "Stop and fail once walsoak's slot retains this much more WAL than at the start. Also fail if \
+             the judged slot retains this much in all [default: 4GB for walsoak's slot]",
         ),
         "max_outage" => arg.value_name("DURATION|off").help(
-            "Give up on a publisher that has been out of reach for this long, or with off never [default: 5m]",
+            "Give up on a publisher that has been out of reach for this long [default: 5m]. With off, never give up",
         ),
         _ => arg,
     }
@@ -130,7 +130,7 @@ fn describe_without_workload(arg: Arg) -> Arg {
 
 #[derive(Args)]
 struct PublicationFlags {
-    /// A publication to read, by its exact name; repeat it for several
+    /// Read this publication, by its exact name; repeat it for several. The flags of the stream need one
     #[arg(long = "publication", value_name = "NAME")]
     publications: Vec<String>,
     /// Read another consumer's backlog, through a temporary copy of its slot
@@ -184,10 +184,14 @@ impl PublicationFlags {
     .conflicts_with_all(["publications", "copy_slot", "durable_slot", "failover_slot"])))]
 #[command(mut_arg("subscriber-pg-bin", |arg| arg.hide(true)))]
 #[command(mut_arg("publisher_address", |arg| arg.hide(true)))]
+#[command(mut_arg("max_outage", |arg| arg
+    .help("Give up on a publisher that has been out of reach for this long [default: 5m]. With off, never give up, and start even while it is down")))]
+#[command(mut_arg("max_retained_wal", |arg| arg
+    .help("Stop and fail once a slot retains this much more WAL than at the start: walsoak's own or, with a command, any [default: 4GB]. If you give it and no command, also fail if the judged slot retains this much in all")))]
 pub struct WatchArgs {
     #[arg(help = CONNINFO_HELP)]
     conninfo: Option<String>,
-    /// A load tool to run once the slot is ready; the run ends with it, and fails if it does
+    /// A load tool to run once the slot is ready; the run ends with it, and fails if the tool fails
     #[arg(last = true, value_name = "COMMAND")]
     load_command: Vec<OsString>,
     #[command(flatten)]

@@ -209,8 +209,10 @@ fn the_stream_was_down_only_if_that_overlaps_the_lag() {
     let found = only_diagnosis(&run.evidence(), Cause::StreamDown);
     assert!(found.remedy.contains("injected"));
 
-    run.events[1].at_seconds = 9.9;
-    assert_eq!(run.causes(), []);
+    for reconnect_at in [9.9, 10.01] {
+        run.events[1].at_seconds = reconnect_at;
+        assert_eq!(run.causes(), []);
+    }
 }
 
 #[test]

@@ -76,6 +76,9 @@ fn starved_reader(worst: &Stretch) -> Option<Diagnosis> {
     Some(diagnosis(Cause::ReaderStarved, worst, &predicate, remedy))
 }
 
+/// A shorter outage does not explain the lag, even with the time to read its WAL again.
+const LEAST_SHARE_DOWN: f64 = 0.02;
+
 fn stream_down(evidence: &Evidence<'_>, worst: &Stretch) -> Option<Diagnosis> {
     let mut lost_at = None;
     let mut down_seconds = 0.0;
@@ -88,7 +91,7 @@ fn stream_down(evidence: &Evidence<'_>, worst: &Stretch) -> Option<Diagnosis> {
             down_seconds += worst.overlap(lost_at, event.at_seconds);
         }
     }
-    if down_seconds == 0.0 {
+    if down_seconds < LEAST_SHARE_DOWN * worst.lag_seconds {
         return None;
     }
     let down = seconds(down_seconds);

@@ -220,3 +220,14 @@ fn rates_count_the_whole_run_if_the_first_reader_was_never_drained() {
         "throughput|50 transactions, 200 rows and 1 MB a second",
     );
 }
+
+#[test]
+fn the_page_draws_each_limit_that_was_given() {
+    let mut run = plain_run();
+    assert!(!run_page(&run).contains(r#"class="limit""#));
+    run.config = serde_json::json!({ "limits": { "max_p99_lag": 2.0 } });
+    let page = run_page(&run);
+    assert!(page.contains(r#"class="limit""#) && page.contains(">--max-p99-lag 2 s<"));
+    // The lag is about a millisecond, so the axis has had to grow for the limit.
+    assert!(page.contains(">10 s<"));
+}

@@ -29,9 +29,11 @@ fn blocks(guide: &str, language: &str) -> Vec<String> {
 
 /// Every command must succeed. Each of `shown` must be both in the guide and in what they print.
 fn follow(guide: &str, shown: &[&str]) {
-    let script = [blocks("README.md", "sh"), blocks(guide, "sh")]
-        .concat()
-        .concat();
+    // The last block of the first steps undoes them.
+    let mut first_steps = blocks("README.md", "sh");
+    let undoing = first_steps.pop().unwrap();
+    let script = first_steps.concat() + &blocks(guide, "sh").concat() + &undoing;
+    let publisher = installation(if guide == "upgrade.md" { "14" } else { "18" });
     let directory = tempfile::tempdir().unwrap();
     for name in ["examples", "scripts"] {
         symlink(root().join(name), directory.path().join(name)).unwrap();
@@ -44,6 +46,8 @@ fn follow(guide: &str, shown: &[&str]) {
         .args(["sh", "-e", "-c", &script])
         .current_dir(&directory)
         .env("PATH", path)
+        .env("PG_BIN", installation("18").program(""))
+        .env("PUBLISHER_PG_BIN", publisher.program(""))
         .env("SANDBOX_PORTS", format!("{} {}", free_port(), free_port()))
         .env("BEFORE", installation("17.4").program(""))
         .env("AFTER", installation("17.5").program(""))

@@ -104,7 +104,7 @@ fn a_search_for_capacity_is_shown_with_its_steps() {
         "{}",
         ran.stdout
     );
-    assert!(chart.contains("<title>limit</title>") && page.contains("<h2>capacity: "));
+    assert!(chart.contains(">--max-p99-lag ") && page.contains("<h2>capacity: "));
 }
 
 #[test]

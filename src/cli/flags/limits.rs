@@ -38,10 +38,10 @@ impl StopFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]
 pub struct LimitFlags {
-    /// Fail if the 99th percentile of the lag is above this
+    /// Fail if the 99th percentile of the lag after the warm-up is above this, for any one load
     #[arg(long, value_name = "DURATION")]
     max_p99_lag: Option<Span>,
-    /// Fail if a consumer is ever further behind than this
+    /// Fail if a consumer is ever further behind than this after the warm-up
     #[arg(long, value_name = "DURATION")]
     max_behind: Option<Span>,
     /// Hold this slot of yours to the limits. Allow for the time between its confirmations: 10s for

@@ -51,7 +51,7 @@ pub struct StreamFlags {
     /// How to read [default: auto; eager with a stall, a slowed reader or --synchronous]
     #[arg(long, value_name = "MODE", ignore_case = true)]
     read: Option<ReadFlag>,
-    /// Act as a synchronous standby: the publisher's commits then wait for walsoak
+    /// Act as a synchronous standby. Careful: all commits on the publisher then wait for walsoak
     #[arg(long)]
     synchronous: bool,
 }

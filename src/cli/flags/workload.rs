@@ -21,7 +21,7 @@ pub struct WorkloadFlags {
     /// A built-in workload (see `walsoak workloads`) or a scenario file
     #[arg(long, value_name = "NAME|FILE", default_value = "insert")]
     workload: String,
-    /// Make the same random choices as another run [default: a new one, which is printed]
+    /// Make the same random choices as the run that had this seed [default: a new seed, which is printed]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     #[command(flatten)]

@@ -249,7 +249,7 @@ fn compare(
     of_reader: f64,
 ) -> Option<Diagnosis> {
     let mut text = format!(
-        "Its {name} was {}, while that of walsoak's reader was {}",
+        "Its {name} was {}, while that of walsoak's reader in the same time was {}",
         seconds(of_pipeline),
         seconds(of_reader)
     );

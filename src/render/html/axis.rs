@@ -133,7 +133,7 @@ impl Axis {
         let step = CLOCK_STEPS.into_iter().find(|&step| step >= rough_step);
         let step = step.unwrap_or((rough_step / DAY).ceil() * DAY);
         let format = if axis.end >= DAY {
-            "%b %-d %R"
+            "%b %-d %R UTC"
         } else if step >= MINUTE {
             "%R UTC"
         } else {
@@ -262,7 +262,7 @@ mod tests {
         assert_eq!(labels(&clock(800.0)), "00:00 UTC|00:05 UTC|00:10 UTC");
         assert_eq!(
             labels(&clock(3.1 * DAY)),
-            "Mar 2 00:00|Mar 3 00:00|Mar 4 00:00|Mar 5 00:00"
+            "Mar 2 00:00 UTC|Mar 3 00:00 UTC|Mar 4 00:00 UTC|Mar 5 00:00 UTC"
         );
         assert_eq!(labels(&clock(0.5)), labels(&Axis::time(0.5)));
         assert_eq!(labels(&clock(1e18)), labels(&Axis::time(1e18)));

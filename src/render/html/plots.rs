@@ -71,10 +71,15 @@ impl TimeCharts {
         limits: &[Limit],
     ) -> Markup {
         let y_axis = Quantity::Latency.axis_for(lines, limits);
+        let mut note = note.to_owned();
+        if !limits.is_empty() {
+            note +=
+                " A dashed line is a limit. One commit in a hundred may lie above that on p99 lag.";
+        }
         LineChart {
             episodes,
             limits,
-            ..self.chart(title, note, &y_axis, lines)
+            ..self.chart(title, &note, &y_axis, lines)
         }
         .draw()
     }
