@@ -16,6 +16,7 @@ fn causes(ended: &Ended) -> Vec<&str> {
         .stdout
         .lines()
         .filter_map(|line| line.strip_prefix("diagnosis: "))
+        .map(|title| title.split_once(" [").unwrap().0)
         .collect()
 }
 
@@ -133,7 +134,7 @@ fn a_distant_server_is_put_down_to_the_network() {
         proxy.conninfo()
     ))
     .finish();
-    unwrapped(ended).says("diagnosis: the network Nine in ten commits took");
+    unwrapped(ended).says("diagnosis: the network [network] Nine in ten commits took");
 }
 
 #[test]

@@ -352,7 +352,7 @@ fn an_interrupted_experiment_keeps_what_it_has() {
 #[test]
 fn a_subscriber_that_loses_or_alters_rows_fails_it_and_one_that_stops_ends_it() {
     for (fault, status, message) in [
-        ("RETURN NULL", 1, "rows in place of 61"),
+        ("RETURN NULL", 1, " in place of 61"),
         ("NEW.data = NULL; RETURN NEW", 1, "values differ"),
         ("RAISE division_by_zero", 2, "division_by_zero"),
     ] {

@@ -120,7 +120,7 @@ fn a_format_1_file_gives_its_figures_and_a_page_that_stands_alone() {
     );
     assert_eq!(
         cells(&shown.stdout, "stall"),
-        ["11 s", "708 ms", "706 ms", "101 ms", "2,449"]
+        ["11 s (11:00:59 UTC)", "708 ms", "706 ms", "101 ms", "2,449"]
     );
     let page = page(&shown);
     for part in [
