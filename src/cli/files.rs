@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use serde::Serialize;
 use tempfile::NamedTempFile;
 
 use super::flags::OutputFlags;
@@ -37,6 +38,11 @@ impl OutputFile {
 
     pub fn write(&self, content: &[u8]) -> Result<()> {
         write_atomically(&self.path, content).with_context(|| self.failure())
+    }
+
+    pub fn write_json(&self, value: &impl Serialize) -> Result<()> {
+        let json = serde_json::to_string_pretty(value)? + "\n";
+        self.write(json.as_bytes())
     }
 
     fn failure(&self) -> String {

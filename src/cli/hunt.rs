@@ -58,10 +58,7 @@ pub struct HuntArgs {
 
 impl HuntArgs {
     fn request(&self) -> Result<HuntRequest> {
-        let installation = match &self.pg_bin {
-            Some(bin) => Installation::at(bin)?,
-            None => Installation::newest()?,
-        };
+        let installation = Installation::at_or_newest(self.pg_bin.as_deref())?;
         for name in SCRIPT_PROGRAMS {
             let path = installation.program(name);
             ensure!(
@@ -112,7 +109,7 @@ impl HuntOutput {
 
     fn save(&self, report: &HuntReport) -> Result<()> {
         match &self.report {
-            Some(file) => file.write((serde_json::to_string_pretty(report)? + "\n").as_bytes()),
+            Some(file) => file.write_json(report),
             None => Ok(()),
         }
     }

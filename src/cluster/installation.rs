@@ -127,6 +127,14 @@ impl Installation {
         Ok(newest)
     }
 
+    /// Returns the installation in `bin`, or the newest if none is named.
+    pub fn at_or_newest(bin: Option<&Path>) -> Result<Installation> {
+        match bin {
+            Some(bin) => Installation::at(bin),
+            None => Installation::newest(),
+        }
+    }
+
     /// Returns the path of one of the installation's programs.
     pub fn program(&self, name: &str) -> PathBuf {
         self.bin.join(name)

@@ -21,17 +21,18 @@ pub(super) fn last_error(log: &str) -> Option<&str> {
 }
 
 fn reports_failure(line: &str) -> bool {
-    // A worker that is restarted too soon finds its slot still held by its predecessor. That error
-    // follows from the failure, and is not its cause.
-    if line.contains("active for PID") {
-        return false;
-    }
-    FAILURE_MARKERS.iter().any(|marker| line.contains(marker))
+    !is_slot_still_held(line) && FAILURE_MARKERS.iter().any(|marker| line.contains(marker))
+}
+
+/// A worker that is restarted too soon finds its slot still held by its predecessor. That error
+/// follows from a failure, and is not its cause.
+pub fn is_slot_still_held(line: &str) -> bool {
+    line.contains("active for PID")
 }
 
 /// Removes the default `log_line_prefix`, which is the time and then the process ID in brackets:
 /// <https://www.postgresql.org/docs/current/runtime-config-logging.html#GUC-LOG-LINE-PREFIX>
-fn strip_line_prefix(line: &str) -> &str {
+pub fn strip_line_prefix(line: &str) -> &str {
     if let Some((prefix, text)) = line.split_once("] ")
         && let Some((_time, pid)) = prefix.rsplit_once('[')
         && pid.parse::<u32>().is_ok()

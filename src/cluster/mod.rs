@@ -19,6 +19,7 @@ use anyhow::{Context, Result, bail};
 use tracing::debug;
 
 pub use installation::{Installation, candidate_directories, hide_pg_variables, parse_version};
+pub use log::{is_slot_still_held, strip_line_prefix};
 pub use pair::Pair;
 pub use processes::ProcessMeter;
 
@@ -78,7 +79,7 @@ impl Cluster {
         let mut standby = Cluster::create_directory(&self.installation)?;
         standby.password.clone_from(&self.password);
         standby.copy_as_standby(self)?;
-        standby.configure(&[("primary_conninfo", &self.socket_conninfo())])?;
+        standby.configure(&[("primary_conninfo", &self.socket_conninfo("postgres"))])?;
         standby.first_start(settings)?;
         Ok(standby)
     }
@@ -102,19 +103,20 @@ impl Cluster {
     fn copy_from(&self, primary: &Cluster) -> Result<()> {
         let mut backup = self.command("pg_basebackup")?;
         backup.args(["--checkpoint=fast", "--no-sync", "--no-manifest"]);
-        backup.args(["--dbname", &primary.socket_conninfo()]);
+        backup.args(["--dbname", &primary.socket_conninfo("postgres")]);
         self.run(backup)?;
         Ok(())
     }
 
-    fn socket_conninfo(&self) -> String {
+    /// Returns a connection string for the Unix socket, which needs no password. `database` is a plain name.
+    pub(crate) fn socket_conninfo(&self, database: &str) -> String {
         let dir = self
             .dir
             .to_string_lossy()
             .replace('\\', r"\\")
             .replace('\'', r"\'");
         format!(
-            "host='{dir}' port={} user=postgres dbname=postgres",
+            "host='{dir}' port={} user=postgres dbname={database}",
             self.port
         )
     }

@@ -136,7 +136,10 @@ impl Pair {
 }
 
 fn conninfo_for_standby(primary: &Cluster) -> String {
-    format!("{} application_name={STANDBY}", primary.socket_conninfo())
+    format!(
+        "{} application_name={STANDBY}",
+        primary.socket_conninfo("postgres")
+    )
 }
 
 fn make_physical_slot(server: &Cluster) -> Result<()> {
@@ -158,6 +161,6 @@ fn query(server: &Cluster, sql: &str) -> Result<String> {
         "--command",
         sql,
     ]);
-    psql.args(["--dbname", &server.socket_conninfo()]);
+    psql.args(["--dbname", &server.socket_conninfo("postgres")]);
     server.run(psql)
 }

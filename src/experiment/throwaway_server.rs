@@ -8,7 +8,7 @@ use tokio::task::spawn_blocking;
 use crate::Lsn;
 use crate::cluster::{Cluster, Installation};
 use crate::connect::{Connection, Settings};
-use crate::server::subscription::{apply_worker_pid, quote_conninfo_value};
+use crate::server::subscription::apply_worker_pid;
 
 /// These settings keep the disk and background work out of every measurement.
 pub const COMMON_SETTINGS: &[(&str, &str)] = &[
@@ -84,9 +84,7 @@ impl ThrowawayServer {
 
     /// Returns a connection string for PostgreSQL's own programs. The socket needs no password.
     pub fn socket_conninfo(&self) -> String {
-        let host = quote_conninfo_value(&self.cluster.dir().to_string_lossy());
-        let port = self.cluster.port();
-        format!("host={host} port={port} user=postgres dbname=postgres")
+        self.cluster.socket_conninfo("postgres")
     }
 
     /// Runs SQL in the `admin` session.

@@ -8,14 +8,14 @@ use tokio::task::spawn_blocking;
 use super::case::Side;
 use super::failure::{Failure, Oracle};
 use super::sql::FLUSH_WAL;
-use crate::cluster::{Cluster, Installation};
+use crate::cluster::{Cluster, Installation, strip_line_prefix};
 use crate::connect::{Connection, Settings};
-use crate::server::subscription::quote_conninfo_value;
+
 use crate::{Error, Lsn};
 
 /// These keep out what happens by the clock, and make a subscription quick to start. Every script
 /// has them too.
-pub const SETTINGS: [(&str, &str); 7] = [
+const SETTINGS: [(&str, &str); 7] = [
     ("fsync", "off"),
     ("autovacuum", "off"),
     ("checkpoint_timeout", "1d"),
@@ -54,7 +54,7 @@ impl HuntServer {
     pub async fn start(installation: &Installation, side: Side) -> Result<HuntServer> {
         let installation = installation.clone();
         let cluster = spawn_blocking(move || Cluster::start(&installation, &SETTINGS)).await??;
-        let settings = Settings::exactly(&conninfo(&cluster, "postgres"))?;
+        let settings = Settings::exactly(&cluster.socket_conninfo("postgres"))?;
         Ok(HuntServer {
             side,
             admin: open(&cluster, "postgres").await?,
@@ -78,7 +78,7 @@ impl HuntServer {
 
     /// The socket needs no password, so none can get into a log or a finding.
     pub fn conninfo(&self) -> String {
-        conninfo(&self.cluster, "postgres")
+        self.cluster.socket_conninfo("postgres")
     }
 
     pub async fn connect(&self) -> Result<Connection, Error> {
@@ -113,9 +113,7 @@ impl HuntServer {
         let log = self.log();
         let reports_crash = |line: &&str| CRASH_MARKERS.iter().any(|marker| line.contains(marker));
         let line = log.lines().find(reports_crash)?;
-        // What comes before the bracket is the time and the process.
-        let text = line.split_once("] ").map_or(line, |(_, text)| text);
-        let detail = format!("{}: {text}", self.side);
+        let detail = format!("{}: {}", self.side, strip_line_prefix(line));
         Some(Failure::new(Oracle::Crash, &detail).with_symptom(&detail))
     }
 
@@ -125,12 +123,6 @@ impl HuntServer {
     }
 }
 
-fn conninfo(cluster: &Cluster, database: &str) -> String {
-    let host = quote_conninfo_value(&cluster.dir().to_string_lossy());
-    let port = cluster.port();
-    format!("host={host} port={port} user=postgres dbname={database}")
-}
-
 async fn open(cluster: &Cluster, database: &str) -> Result<Connection, Error> {
-    Connection::open(&Settings::exactly(&conninfo(cluster, database))?, &[]).await
+    Connection::open(&Settings::exactly(&cluster.socket_conninfo(database))?, &[]).await
 }

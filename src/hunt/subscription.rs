@@ -12,6 +12,7 @@ use super::program::Program;
 use super::replica::difference;
 use super::servers::HuntServer;
 use super::sql::PUBLICATION;
+use crate::cluster::is_slot_still_held;
 use crate::server::subscription::{NewSubscription, wake_launcher};
 use crate::{Error, Lsn};
 
@@ -21,8 +22,6 @@ const LOG_INTERVAL: Duration = Duration::from_millis(100);
 /// An apply worker is started again after an error, and some errors, such as a deadlock between
 /// parallel workers, are meant to pass that way. script/subscription.sh has the same limit.
 const MOST_ERRORS: usize = 5;
-/// A worker that starts before its predecessor's walsender has ended reports this.
-const HARMLESS_ERROR: &str = "is active for PID";
 
 pub struct Subscription<'a> {
     subscriber: &'a mut HuntServer,
@@ -65,7 +64,7 @@ impl<'a> Subscription<'a> {
         let mut errors = Vec::new();
         for line in self.subscriber.log().lines() {
             if let Some((_, error)) = line.split_once("ERROR:")
-                && !error.contains(HARMLESS_ERROR)
+                && !is_slot_still_held(error)
             {
                 errors.push(error.trim().to_owned());
             }

@@ -72,8 +72,7 @@ impl ExperimentOutput {
         let Some(file) = &self.report else {
             return Ok(());
         };
-        let json = serde_json::to_string_pretty(results)? + "\n";
-        file.write(json.as_bytes())
+        file.write_json(results)
     }
 
     fn save_page(&self, results: &ExperimentResults) -> Result<()> {

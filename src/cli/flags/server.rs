@@ -224,10 +224,7 @@ async fn throwaway_server(
     has_standby: bool,
 ) -> Result<Endpoint> {
     let start = move || -> Result<(Arc<Cluster>, Option<Arc<Pair>>)> {
-        let installation = match bin {
-            Some(bin) => Installation::at(&bin)?,
-            None => Installation::newest()?,
-        };
+        let installation = Installation::at_or_newest(bin.as_deref())?;
         let settings: Vec<_> = settings
             .iter()
             .map(|(name, value)| (name.as_str(), value.as_str()))
