@@ -3,30 +3,41 @@
 //!
 //! A namespace belongs to one thread and to the programs that it starts, and goes when they do.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
 use std::net::TcpStream;
-use std::process::{Child, Command, Stdio};
+use std::os::fd::AsRawFd;
+use std::process::Command;
+use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
+use nix::libc;
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::geteuid;
-use tempfile::TempDir;
 
-use crate::server::{Server, wait_until};
+use crate::server::Server;
 
 pub const SERVER_ADDRESS: &str = "10.0.0.1";
 const CLIENT_ADDRESS: &str = "10.0.0.2";
-const ONE_WAY: Duration = Duration::from_millis(10);
+/// A device holds this many packets until they are taken, which is more than TCP sends at once.
+const QUEUED_PACKETS: usize = 30_000;
+const PACKET_BYTES: usize = 1500;
+
+#[derive(Clone, Copy)]
+pub struct Conditions {
+    pub round_trip: Duration,
+    /// Each direction loses one packet in this many.
+    pub loses_one_in: Option<u64>,
+}
 
 /// Does `work` on a thread with a new network namespace, if this machine has what a link needs.
-pub fn in_namespaces(work: fn()) {
-    if !geteuid().is_root()
-        || !succeeds("command -v ip && command -v vde_switch && command -v wirefilter")
-    {
-        println!("\nThe distant link is left out: it needs root, ip, vde_switch and wirefilter.");
+pub fn in_namespaces(work: impl FnOnce() + Send + 'static) {
+    if !geteuid().is_root() || !succeeds("command -v ip && test -c /dev/net/tun") {
+        println!("\nThe distant link is left out: it needs root, ip and /dev/net/tun.");
         return;
     }
-    let thread = std::thread::spawn(move || {
+    let thread = thread::spawn(move || {
         enter_new_namespace();
         work();
     });
@@ -43,31 +54,64 @@ fn succeeds(script: &str) -> bool {
     output.status.success()
 }
 
-/// Gives the device `tap0` an address, once the program that makes it has done so.
-fn bring_up(address: &str) {
-    wait_until("a tap device", || succeeds("ip link set tap0 up"));
-    assert!(succeeds(&format!("ip address add {address}/24 dev tap0")));
+nix::ioctl_write_ptr_bad!(attach_device, libc::TUNSETIFF, libc::ifreq);
+
+/// Makes the device `tun0` in this thread's namespace. Reading the file takes a packet that is sent
+/// through the device, and writing it delivers one.
+#[allow(unsafe_code)]
+fn make_device(address: &str) -> Arc<File> {
+    let file = File::options().read(true).write(true).open("/dev/net/tun");
+    let file = file.unwrap();
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_slave: [0; _] },
+    };
+    request.ifr_ifru.ifru_flags = (libc::IFF_TUN | libc::IFF_NO_PI) as libc::c_short;
+    // SAFETY: the descriptor is open, and the kernel touches only `request`.
+    unsafe { attach_device(file.as_raw_fd(), &raw mut request) }.unwrap();
+    assert!(succeeds(&format!(
+        "ip link set tun0 up mtu {PACKET_BYTES} txqueuelen {QUEUED_PACKETS} && \
+         ip address add {address}/24 dev tun0"
+    )));
+    Arc::new(file)
+}
+
+/// Carries packets in one direction, for as long as the benchmark runs.
+fn carry(from: Arc<File>, to: Arc<File>, conditions: Conditions) {
+    let (enter, on_the_way) = mpsc::channel::<(Instant, Vec<u8>)>();
+    thread::spawn(move || {
+        let mut packet = [0; PACKET_BYTES];
+        for number in 1u64.. {
+            let len = (&*from).read(&mut packet).unwrap();
+            let is_lost = conditions.loses_one_in.is_some_and(|n| number % n == 0);
+            if !is_lost {
+                let arrives = Instant::now() + conditions.round_trip / 2;
+                enter.send((arrives, packet[..len].to_vec())).unwrap();
+            }
+        }
+    });
+    thread::spawn(move || {
+        for (arrives, packet) in on_the_way {
+            thread::sleep(arrives - Instant::now());
+            (&*to).write_all(&packet).unwrap();
+        }
+    });
 }
 
 pub struct DistantLink {
-    programs: Vec<Child>,
-    dir: TempDir,
+    /// The counters of the devices in the server's namespace.
+    server_devices: File,
 }
 
 impl DistantLink {
     /// Leaves `server` in the present namespace, and moves this thread to the far end of the link.
-    pub fn to(server: &Server) -> DistantLink {
-        let mut link = DistantLink {
-            programs: Vec::new(),
-            dir: TempDir::new().unwrap(),
-        };
-        let switch = link.dir.path().join("switch").display().to_string();
-        link.start("vde_switch", &["--hub", "--tap", "tap0", "--sock", &switch]);
-        bring_up(SERVER_ADDRESS);
+    pub fn to(server: &Server, conditions: Conditions) -> DistantLink {
+        let server_end = make_device(SERVER_ADDRESS);
+        let server_devices = File::open("/proc/thread-self/net/dev").unwrap();
         if let Ok(name) = std::env::var("CONGESTION") {
             let name = shell_words::quote(&name);
             assert!(succeeds(&format!(
-                "ip route add {CLIENT_ADDRESS} dev tap0 congctl {name}"
+                "ip route add {CLIENT_ADDRESS} dev tun0 congctl {name}"
             )));
         }
 
@@ -84,39 +128,23 @@ impl DistantLink {
         server.stop().and_then(|()| server.resume()).unwrap();
 
         enter_new_namespace();
-        let ends = format!("{switch}:tap://tap0");
-        link.start(
-            "wirefilter",
-            &["-v", &ends, "-d", &ONE_WAY.as_millis().to_string()],
-        );
-        bring_up(CLIENT_ADDRESS);
-        // The first connection also waits for ARP.
-        for _ in 0..2 {
-            let began = Instant::now();
-            TcpStream::connect((SERVER_ADDRESS, server.port())).unwrap();
-            eprintln!("a connection over the link took {:?}", began.elapsed());
-            // wirefilter can be up to a millisecond early in each direction.
-            assert!(began.elapsed() >= 2 * (ONE_WAY - Duration::from_millis(1)));
-        }
-        link
+        let client_end = make_device(CLIENT_ADDRESS);
+        carry(server_end.clone(), client_end.clone(), conditions);
+        carry(client_end, server_end, conditions);
+        let began = Instant::now();
+        TcpStream::connect((SERVER_ADDRESS, server.port())).unwrap();
+        eprintln!("a connection over the link took {:?}", began.elapsed());
+        assert!(began.elapsed() >= conditions.round_trip);
+        DistantLink { server_devices }
     }
 
-    /// Both programs end when their standard input does.
-    fn start(&mut self, program: &str, arguments: &[&str]) {
-        let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null());
-        self.programs.push(command.spawn().unwrap());
-    }
-}
-
-impl Drop for DistantLink {
-    fn drop(&mut self) {
-        for program in self.programs.iter_mut().rev() {
-            let _ = program.kill();
-            let _ = program.wait();
-        }
+    /// A link that cannot keep up drops packets, and then that is what a benchmark measures.
+    pub fn assert_it_kept_up(mut self) {
+        const SENT_AND_DROPPED: usize = 11;
+        self.server_devices.rewind().unwrap();
+        let table = io::read_to_string(&self.server_devices).unwrap();
+        let (_, counters) = table.split_once("tun0:").unwrap();
+        let dropped = counters.split_whitespace().nth(SENT_AND_DROPPED);
+        assert_eq!(dropped, Some("0"), "the link dropped packets by accident");
     }
 }

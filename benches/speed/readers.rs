@@ -1,10 +1,11 @@
 //! How fast each reader gets through a backlog, from a real walsender and from memory.
 
 use std::path::Path;
+use std::time::Duration;
 
 use crate::backlog::{Backlog, PUBLICATION, SLOT};
 use crate::contest::{Contender, at_least, at_most, contest, quantiles, runs_of};
-use crate::link::{self, DistantLink};
+use crate::link::{self, Conditions, DistantLink};
 use crate::program::{Cost, Route, cost};
 use crate::replay::Replay;
 use crate::walsoak::Walsoak;
@@ -242,9 +243,20 @@ pub fn unix() {
 }
 
 pub fn distant() {
-    link::in_namespaces(|| {
-        let backlog = Backlog::new(1000, 1000);
-        let _link = DistantLink::to(&backlog.server);
-        backlog.against_pg_recvlogical("Backlog over a round trip of 20 ms", Route::Distant, 1.0);
-    });
+    for (millis, loses_one_in) in [(20, None), (20, Some(10_000)), (2, None)] {
+        let conditions = Conditions {
+            round_trip: Duration::from_millis(millis),
+            loses_one_in,
+        };
+        let mut title = format!("Backlog over a round trip of {millis} ms");
+        if let Some(count) = loses_one_in {
+            title += &format!(" that loses one packet in {count}");
+        }
+        link::in_namespaces(move || {
+            let backlog = Backlog::new(1000, 1000);
+            let link = DistantLink::to(&backlog.server, conditions);
+            backlog.against_pg_recvlogical(&title, Route::Distant, 1.0);
+            link.assert_it_kept_up();
+        });
+    }
 }

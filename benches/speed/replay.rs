@@ -1,11 +1,14 @@
 //! A server faster than any real one: a proxy that answers START_REPLICATION from memory, and leaves
 //! all else to the real server.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Instant;
+
+use nix::sys::sendfile::sendfile;
 
 use crate::proxy::read_packet;
 use crate::server::{DEADLINE, Server};
@@ -23,7 +26,9 @@ impl Replay {
     pub fn new(server: &Server, frames: Vec<u8>) -> Replay {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (port, server_port) = (listener.local_addr().unwrap().port(), server.port());
-        let (frames, (report, times)) = (Arc::new(frames), mpsc::channel());
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&frames).unwrap();
+        let (frames, (report, times)) = (Arc::new(file), mpsc::channel());
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let (frames, report) = (frames.clone(), report.clone());
@@ -43,7 +48,7 @@ impl Replay {
     }
 }
 
-fn serve(mut client: &TcpStream, mut server: &TcpStream, frames: &[u8]) -> io::Result<f64> {
+fn serve(mut client: &TcpStream, mut server: &TcpStream, frames: &File) -> io::Result<f64> {
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let (mut from, mut to) = (server.try_clone()?, client.try_clone()?);
@@ -56,7 +61,7 @@ fn serve(mut client: &TcpStream, mut server: &TcpStream, frames: &[u8]) -> io::R
     client.write_all(&frame(b'W', &[0; 3]))?;
     let began = Instant::now();
     // A reader that counts rows may leave before the last commit.
-    let _ = client.write_all(frames);
+    let _ = send_file(client, frames);
     while read_packet(&mut client, 1).is_ok_and(|packet| packet[0] == b'd') {}
     let seconds = began.elapsed().as_secs_f64();
     let _ = client.write_all(
@@ -68,4 +73,12 @@ fn serve(mut client: &TcpStream, mut server: &TcpStream, frames: &[u8]) -> io::R
         .concat(),
     );
     Ok(seconds)
+}
+
+/// Sends from the page cache. Copying the frames would take longer than walsoak does to read them.
+fn send_file(client: &TcpStream, file: &File) -> io::Result<()> {
+    const PIECE_BYTES: usize = 1 << 30;
+    let mut offset = 0;
+    while sendfile(client, file, Some(&mut offset), PIECE_BYTES)? > 0 {}
+    Ok(())
 }

@@ -33,6 +33,10 @@ pub(crate) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {
     fn tcp(&self) -> Option<&TcpStream> {
         None
     }
+
+    fn is_encrypted(&self) -> bool {
+        false
+    }
 }
 
 impl Socket for TcpStream {
@@ -44,6 +48,10 @@ impl Socket for TcpStream {
 impl Socket for TlsStream<TcpStream> {
     fn tcp(&self) -> Option<&TcpStream> {
         Some(self.get_ref().0)
+    }
+
+    fn is_encrypted(&self) -> bool {
+        true
     }
 }
 
@@ -107,6 +115,10 @@ impl Connection {
     /// Returns the TCP socket beneath it, unless it is on a Unix socket.
     pub fn tcp(&self) -> Option<&TcpStream> {
         self.socket.tcp()
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.socket.is_encrypted()
     }
 
     /// Makes every later read larger, which suits a replication stream.

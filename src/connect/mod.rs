@@ -20,6 +20,7 @@ mod query;
 mod remedy;
 mod service;
 mod settings;
+pub(crate) mod tcp_window;
 mod tls;
 mod verifier;
 

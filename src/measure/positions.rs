@@ -15,8 +15,6 @@ const RESOLUTION: f64 = 0.01;
 const PAGE_BYTES: u64 = 8192;
 /// This is room for a record with several full-page images.
 const RECORD_BYTES: u64 = 4 * PAGE_BYTES;
-/// What a walsender sends in this time still fits its socket's buffer.
-const LONGEST_PAUSE: Duration = Duration::from_millis(25);
 /// With the scheduler's usual lateness, this pause adds under 0.2 ms.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
 /// A pause is this share of the age of what is waiting. With lateness that stays under 5%.
@@ -119,6 +117,11 @@ impl Positions {
         }
     }
 
+    /// Returns the delay that would be a small share of the lag at `position`.
+    pub fn slight_delay(&self, position: Lsn, now: Instant) -> Duration {
+        Duration::from_secs_f64(self.behind(position, now).seconds * PAUSE_SHARE)
+    }
+
     /// Returns how long a reader at `position` may leave the walsender alone. During that time the
     /// server must not get past a position so old that the pause is a small share of its age.
     pub fn pause(&self, position: Lsn, now: Instant) -> Duration {
@@ -137,7 +140,7 @@ impl Positions {
         for seen in ahead.iter().skip(crossing.saturating_sub(1)).take(2) {
             best = best.max(by_age(seen).min(by_distance(seen)));
         }
-        best.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+        best.max(SHORTEST_PAUSE)
     }
 }
 
@@ -204,7 +207,8 @@ mod tests {
     fn pauses_only_in_a_backlog_that_is_both_old_and_long() {
         let zero = Instant::now();
         let (now, positions) = (zero + Duration::from_secs(10), polled(zero, 100, 1_000_000));
-        assert_eq!(positions.pause(Lsn(1), now), LONGEST_PAUSE);
+        // The sighting at 80 MB is 2 s old, and 80 ms of decoding away.
+        assert_eq!(positions.pause(Lsn(1), now), Duration::from_millis(80));
         assert_eq!(positions.pause(positions.latest(), now), Duration::ZERO);
         assert_eq!(positions.pause(Lsn(99_000_001), now), SHORTEST_PAUSE);
         assert_eq!(polled(zero, 100, 10).pause(Lsn(1), now), SHORTEST_PAUSE);

@@ -10,9 +10,10 @@ use tokio::io::AsyncRead;
 use tokio::task::unconstrained;
 use tokio::time::{Sleep, sleep_until};
 
-use super::wire::{Feedback, Incoming, Keepalive, end_copy, interpret};
+use super::wire::{Data, Feedback, Incoming, Keepalive, end_copy, interpret};
 use crate::connect::Connection;
 use crate::connect::frames::split_frame;
+use crate::connect::tcp_window::limit_window;
 use crate::pgoutput::{Decoder, Message};
 use crate::{Error, Lsn, ServerMessage, Timestamp};
 
@@ -273,6 +274,17 @@ impl EventStream {
         former
     }
 
+    pub(crate) fn is_encrypted(&self) -> bool {
+        self.connection.is_encrypted()
+    }
+
+    /// Limits the bytes that may be on their way from the server, if it is reached over TCP.
+    pub(crate) fn limit_window(&self, bytes: usize) {
+        if let Some(tcp) = self.connection.tcp() {
+            limit_window(tcp, bytes);
+        }
+    }
+
     /// Ends the session without a last status update, and without waiting.
     pub(crate) fn abandon(self) {
         self.connection.close();
@@ -337,8 +349,18 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Takes the next frame, unless more bytes are needed for it.
+    /// Takes the next frame if it is a whole and sound message, as nearly all are. It is a shortcut
+    /// for [`Batch::take`], whose larger result does not stay in registers.
     #[inline(always)]
+    pub fn take_data(&mut self) -> Option<Data<'a>> {
+        let mut rest = self.rest;
+        let (tag, body) = split_frame(&mut rest).ok()??;
+        let data = Data::of_frame(tag, body)?;
+        self.rest = rest;
+        Some(data)
+    }
+
+    /// Takes the next frame, unless more bytes are needed for it.
     pub fn take(&mut self) -> Result<Option<Incoming<'a>>, Error> {
         let Some((tag, body)) = split_frame(&mut self.rest)? else {
             return Ok(None);

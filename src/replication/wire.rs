@@ -30,6 +30,30 @@ pub(crate) struct Data<'a> {
     pub payload: &'a [u8],
 }
 
+impl<'a> Data<'a> {
+    /// Returns `None` for any other frame, and for one that is cut short.
+    #[inline(always)]
+    pub fn of_frame(tag: u8, body: &'a [u8]) -> Option<Self> {
+        match (tag, body) {
+            (b'd', [b'w', fields @ ..]) => Data::read(&mut Cursor::new(fields)).ok(),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn read(cursor: &mut Cursor<'a>) -> Result<Self, DecodeError> {
+        let lsn = cursor.lsn()?;
+        // The second position repeats the first: it is not the end of the server's WAL.
+        cursor.lsn()?;
+        let send_time = cursor.timestamp()?;
+        Ok(Data {
+            lsn,
+            send_time,
+            payload: cursor.rest(),
+        })
+    }
+}
+
 pub(crate) enum Incoming<'a> {
     Data(Data<'a>),
     Keepalive(Keepalive),
@@ -68,17 +92,7 @@ fn notice(notice: ServerMessage) -> Result<Incoming<'static>, Error> {
 fn copy_data(body: &[u8]) -> Result<Incoming<'_>, DecodeError> {
     let mut cursor = Cursor::new(body);
     match cursor.u8()? {
-        b'w' => {
-            let lsn = cursor.lsn()?;
-            // The second position repeats the first: it is not the end of the server's WAL.
-            cursor.lsn()?;
-            let send_time = cursor.timestamp()?;
-            Ok(Incoming::Data(Data {
-                lsn,
-                send_time,
-                payload: cursor.rest(),
-            }))
-        }
+        b'w' => Data::read(&mut cursor).map(Incoming::Data),
         b'k' => Ok(Incoming::Keepalive(Keepalive {
             position: cursor.lsn()?,
             send_time: cursor.timestamp()?,

@@ -25,7 +25,7 @@ use relations::RelationCache;
 pub use transaction::Transaction;
 
 use crate::model::Op;
-use crate::pgoutput::{Commit, Message, Oid, StreamAbort, StreamStart, Truncate, Xid};
+use crate::pgoutput::{Commit, Insert, Message, Oid, StreamAbort, StreamStart, Truncate, Xid};
 use crate::{Error, Lsn};
 
 /// What became of a transaction.
@@ -147,14 +147,7 @@ impl<I: Inspector> Tracker<I> {
         len: usize,
     ) -> Result<Option<Outcome<'_, I::Digest>>, Error> {
         let (xid, oid, change) = match *message {
-            Message::Insert(insert) => {
-                let change = RowChange {
-                    op: Op::Insert,
-                    old: None,
-                    new: Some(insert.new),
-                };
-                (insert.xid, insert.relation, change)
-            }
+            Message::Insert(insert) => return self.insert(inspector, insert, len).map(|()| None),
             Message::Update(update) => {
                 let change = RowChange {
                     op: Op::Update,
@@ -176,6 +169,18 @@ impl<I: Inspector> Tracker<I> {
         self.current.bytes += len as u64;
         self.add_change(inspector, xid, oid, change)?;
         Ok(None)
+    }
+
+    /// Takes the next message, if the caller knows that it is an Insert.
+    #[inline(always)]
+    pub fn insert(&mut self, inspector: &I, insert: Insert<'_>, len: usize) -> Result<(), Error> {
+        let change = RowChange {
+            op: Op::Insert,
+            old: None,
+            new: Some(insert.new),
+        };
+        self.current.bytes += len as u64;
+        self.add_change(inspector, insert.xid, insert.relation, change)
     }
 
     /// Takes a message that is not a row. These are rare enough not to be inlined.

@@ -13,6 +13,7 @@ mod recording;
 mod silence;
 mod slot;
 mod thread;
+mod window;
 
 use std::io::Write;
 use std::sync::Arc;

@@ -4,7 +4,8 @@
 //! costs more than decoding the row did. The kernel joins messages only while they queue on the
 //! sender's side. So a reader that is far behind makes its receive buffer small, and reads no
 //! message until that has waited for some milliseconds. A buffer that small would slow a distant
-//! link or large messages down, and neither gets it.
+//! link or large messages down, and neither gets it. A distant link has its [window](super::window)
+//! limited instead.
 
 use std::time::Duration;
 
@@ -25,8 +26,10 @@ const LARGE_BUFFER_BYTES: usize = 512 << 10;
 /// buffer, but not the sender's own, which would stop the walsender.
 const LONGEST_WAIT: Duration = Duration::from_millis(12);
 const USUAL_MESSAGE_BYTES: usize = 128;
-const LARGEST_MESSAGE_BYTES: usize = 1024;
-const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(1);
+/// Larger messages fill their packets without a queue.
+pub const LARGEST_MESSAGE_BYTES: usize = 1024;
+/// A server that is further away than this is a distant one.
+pub const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(1);
 /// The mean size of a message is taken over at least this many.
 const MESSAGES_FOR_MEAN: usize = 256;
 /// A queue is begun once a pause may be this long, and given up when it may be only a third of that.
@@ -40,7 +43,10 @@ pub struct LastRead {
     /// How long ago the server sent the newest of those.
     pub age: Option<Duration>,
     pub round_trip: Duration,
+    /// A pause of this length is a small share of the lag of whatever it could hold up.
     pub allowed_pause: Duration,
+    /// This is the same for what is being read now, and so no shorter in a long backlog.
+    pub slight_delay: Duration,
 }
 
 pub struct ReadPacing {
@@ -129,6 +135,7 @@ mod tests {
         age: Some(MILLISECOND),
         round_trip: Duration::from_micros(100),
         allowed_pause: Duration::from_millis(25),
+        slight_delay: Duration::from_millis(25),
     };
 
     /// Returns the last pause of a thousand such reads, and each size that the buffer was given.

@@ -10,7 +10,7 @@ use crate::actor::Journal;
 use crate::consumer::backlog::{SharedBacklog, SharedCommits, Unapplied};
 use crate::measure::{Delivery, SeenCommit};
 use crate::model::{Finding, TransactionId};
-use crate::pgoutput::{Decoder, Message};
+use crate::pgoutput::{DecodeError, Decoder, Message};
 use crate::plan::Plan;
 use crate::replication::stream::Batch;
 use crate::replication::wire::{Data, Incoming};
@@ -122,25 +122,37 @@ impl Processor {
     ) -> Result<BatchResult, Error> {
         let mut result = BatchResult::default();
         while result.rows < max_rows && !self.is_done {
-            match batch.take()? {
-                None => {
-                    result.needs_more_bytes = true;
-                    break;
-                }
-                Some(Incoming::Data(data)) => {
-                    result.messages += 1;
-                    result.sent_at = Some(data.send_time);
-                    result.rows += self.process_data(data, arrival, tally)?
-                }
-                Some(Incoming::Keepalive(keepalive)) => {
-                    self.tracker.keepalive(keepalive.position);
-                    self.is_done |= keepalive.position >= self.until_lsn;
-                }
-                Some(Incoming::Notice(notice)) => self.pass_on(*notice),
-                Some(Incoming::Ignored) => {}
-            }
+            let data = match batch.take_data() {
+                Some(data) => data,
+                None => match batch.take()? {
+                    Some(Incoming::Data(data)) => data,
+                    Some(other) => {
+                        self.process_other(other);
+                        continue;
+                    }
+                    None => {
+                        result.needs_more_bytes = true;
+                        break;
+                    }
+                },
+            };
+            result.messages += 1;
+            result.sent_at = Some(data.send_time);
+            result.rows += self.process_data(data, arrival, tally)?;
         }
         Ok(result)
+    }
+
+    /// Takes a frame that holds no message.
+    fn process_other(&mut self, incoming: Incoming<'_>) {
+        match incoming {
+            Incoming::Keepalive(keepalive) => {
+                self.tracker.keepalive(keepalive.position);
+                self.is_done |= keepalive.position >= self.until_lsn;
+            }
+            Incoming::Notice(notice) => self.pass_on(*notice),
+            Incoming::Data(_) | Incoming::Ignored => {}
+        }
     }
 
     /// A walsender that waits for a standby repeats its warning at each of our status updates.
@@ -160,30 +172,40 @@ impl Processor {
     }
 
     /// Returns 1 for a row, and 0 for any other message.
-    #[inline]
+    #[inline(always)]
     fn process_data(
         &mut self,
         data: Data<'_>,
         arrival: &Arrival,
         tally: &mut Delivery,
     ) -> Result<u64, Error> {
-        let malformed = |cause| Error::Decode {
-            lsn: data.lsn,
-            cause,
-        };
-        // Inserts come fastest. With an inlined copy of `track` of their own they stay in registers.
-        if data.payload.starts_with(b"I") && self.printer.is_none() {
-            let insert = self
-                .decoder
-                .decode_insert(data.payload)
-                .map_err(malformed)?;
-            let is_tracked = self.track(&Message::Insert(insert), data, arrival, tally)?;
-            return Ok(u64::from(is_tracked));
+        if !data.payload.starts_with(b"I") || self.printer.is_some() {
+            return self.process_any_message(data, arrival, tally);
         }
-        let message = self.decoder.decode(data.payload).map_err(malformed)?;
-        if !self.track(&message, data, arrival, tally)? {
+        // Inserts come fastest. On a path of their own they stay in registers.
+        let decoded = self.decoder.decode_insert(data.payload);
+        let insert = decoded.map_err(|cause| malformed(data, cause))?;
+        if !self.admit(data.lsn, data, tally) {
             return Ok(0);
         }
+        self.tracker
+            .insert(&self.verifier, insert, data.payload.len())?;
+        Ok(1)
+    }
+
+    #[inline(never)]
+    fn process_any_message(
+        &mut self,
+        data: Data<'_>,
+        arrival: &Arrival,
+        tally: &mut Delivery,
+    ) -> Result<u64, Error> {
+        let decoded = self.decoder.decode(data.payload);
+        let message = decoded.map_err(|cause| malformed(data, cause))?;
+        if !self.admit(position_of(&message, data.lsn), data, tally) {
+            return Ok(0);
+        }
+        self.track(&message, data, arrival, tally)?;
         if let Some(printer) = &mut self.printer {
             printer.print(data.lsn, &message);
         }
@@ -194,7 +216,19 @@ impl Processor {
         Ok(u64::from(is_row))
     }
 
-    /// Returns false for a message past `--until-lsn`, which is left alone.
+    /// Counts a message's bytes. Returns false if its `position` is past `--until-lsn`, in which
+    /// case it is left alone.
+    #[inline(always)]
+    fn admit(&mut self, position: Lsn, data: Data<'_>, tally: &mut Delivery) -> bool {
+        if position > self.until_lsn {
+            self.is_done = true;
+            return false;
+        }
+        tally.bytes += data.payload.len() as u64;
+        true
+    }
+
+    /// Hands a message to the tracker, and records the transaction that it ends, if any.
     #[inline(always)]
     fn track(
         &mut self,
@@ -202,12 +236,7 @@ impl Processor {
         data: Data<'_>,
         arrival: &Arrival,
         tally: &mut Delivery,
-    ) -> Result<bool, Error> {
-        if position_of(message, data.lsn) > self.until_lsn {
-            self.is_done = true;
-            return Ok(false);
-        }
-        tally.bytes += data.payload.len() as u64;
+    ) -> Result<(), Error> {
         match self
             .tracker
             .handle(&self.verifier, message, data.payload.len())?
@@ -267,7 +296,7 @@ impl Processor {
                 }
                 if commit.end_lsn <= self.run_begins {
                     self.old_commit_at = Some(arrival.now);
-                    return Ok(true);
+                    return Ok(());
                 }
                 if self.old_commit_at.is_some() && times.committed_at() < self.old_commit_at {
                     times.forget_lag();
@@ -289,7 +318,14 @@ impl Processor {
                 }
             }
         }
-        Ok(true)
+        Ok(())
+    }
+}
+
+fn malformed(data: Data<'_>, cause: DecodeError) -> Error {
+    Error::Decode {
+        lsn: data.lsn,
+        cause,
     }
 }
 

@@ -17,6 +17,7 @@ use super::pacing::{LastRead, ReadPacing};
 use super::processor::{BatchResult, Processor};
 use super::recording::Arrival;
 use super::silence::{Silence, SilenceLimits, is_held};
+use super::window::ReceiveWindow;
 use crate::actor::ActorContext;
 use crate::measure::{
     ClockPoll, CommitClock, POLL_INTERVAL, PositionId, PositionSource, decodable,
@@ -104,6 +105,7 @@ impl Pump {
         let mut heard_at = Instant::now();
         let mut allowance = RowAllowance::new(heard_at);
         let mut pacing = ReadPacing::new(stream.is_tcp());
+        let mut window = ReceiveWindow::new(stream.is_encrypted());
         let mut bytes_read = 0;
         loop {
             let now = Instant::now();
@@ -140,6 +142,9 @@ impl Pump {
             if self.read_mode == ReadMode::Auto && faults.rows_per_second.is_none() {
                 let read = self.describe_read(bytes_read, &batch);
                 pause = pacing.pause(read, |bytes| stream.resize_receive_buffer(bytes));
+                if let Some(bytes) = window.after_read(read, Instant::now()) {
+                    stream.limit_window(bytes);
+                }
             }
             if !pause.is_zero() || !read_if_ready(stream)? {
                 let pause_ends = Instant::now() + pause;
@@ -298,6 +303,7 @@ impl Pump {
             age: batch.sent_at.map(age),
             round_trip: 2 * clock.uncertainty(now),
             allowed_pause: observed.positions.pause(self.position(), now),
+            slight_delay: observed.positions.slight_delay(self.position(), now),
         }
     }
 
