@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use crate::contest::{at_most, contest};
-
-use crate::program::cost;
+use crate::link::{self, Conditions, DistantLink};
+use crate::program::{Route, cost};
 use crate::proxy::Proxy;
+use crate::server::Server;
 use crate::walsoak::{Ended, Walsoak, run, scenario};
 
 const LOAD: &str = "--rate 2000 --transactions 8000";
@@ -44,12 +45,30 @@ pub fn floor() {
 
 /// A large transaction leaves the reader far behind, so that it pauses. Its pauses show in `transit`.
 pub fn pauses() {
-    let server = crate::quiet_server(&[]);
-    let load = "[[load]]\nname = 'small'\nrate = 500\n[[load]]\nname = 'large'\nrate = { every = '1h' }\n\
+    let title = "Behind a million rows";
+    behind_a_large_transaction(title, &crate::quiet_server(&[]), Route::Tcp);
+    link::in_namespaces(move || {
+        let server = crate::quiet_server(&[]);
+        let conditions = Conditions {
+            round_trip: Duration::from_millis(20),
+            loses_one_in: None,
+        };
+        let link = DistantLink::to(&server, conditions);
+        behind_a_large_transaction(&format!("{title}, 20 ms away"), &server, Route::Distant);
+        link.assert_it_kept_up();
+    });
+}
+
+fn behind_a_large_transaction(title: &str, server: &Server, route: Route) {
+    let load = "[[load]]\nname = 'small'\nrate = 500\nwriters = 16\n[[load]]\nname = 'large'\nrate = { every = '1h' }\n\
                 transaction = { rows = 1_000_000, method = 'copy' }";
-    let flags = format!("{} --streaming off --duration 12s", scenario(&server, load));
+    let flags = format!("{} --streaming off --duration 12s", scenario(server, load));
     let ours = |mode: &str| {
-        let ended = run("run", &server, &format!("{flags} --read {mode}")).delivered_all();
+        let arguments = format!("run '' {flags} --read {mode}");
+        let walsoak = Walsoak::start_with(&arguments, |command| {
+            _ = command.envs(route.environment(server))
+        });
+        let ended = walsoak.finish().delivered_all();
         for diagnosis in ended.report["diagnoses"].as_array().unwrap() {
             assert_eq!(diagnosis["cause"], "large_transaction");
         }
@@ -63,7 +82,7 @@ pub fn pauses() {
         .map(|key| ended.number(&format!("seconds.{key}")) * 1000.0)
     };
     let medians = contest(
-        "Behind a million rows",
+        title,
         [
             "median lag, ms",
             "lag p90",
