@@ -18,8 +18,9 @@ use crate::connect::tcp_window::OPEN_WINDOW_BYTES;
 const SHORTEST_STEP: Duration = Duration::from_millis(10);
 /// The aim is that messages are queued for this long on average.
 const MEAN_QUEUE_STEPS: f64 = 0.5;
-/// Packets travel in bursts, so some messages are queued for up to this long.
-const LONGEST_QUEUE_STEPS: u32 = 2;
+/// Packets travel in bursts, and a new window takes a round trip to have an effect. So a message can
+/// be queued for this much longer than the mean of the step before it.
+const OVERSHOOT_STEPS: u32 = 2;
 /// At a lower rate, a packet for each message costs the walsender little.
 const FEWEST_MESSAGES_PER_SECOND: f64 = 10_000.0;
 /// The server makes a TLS record of each message, which adds this much in TLS 1.3.
@@ -29,6 +30,9 @@ const TLS_RECORD_BYTES: usize = 22;
 const STEPS_TO_CORRECT: f64 = 2.0;
 /// A step leaves at least this share of the window, so a lull in the stream does not close it.
 const LEAST_KEPT_SHARE: f64 = 0.75;
+/// A queue that is about to show in the lag makes the window grow this much in each step, as TCP's
+/// own does at its fastest. A window that is opened all at once takes long to get back.
+const DRAINING_FACTOR: f64 = 2.0;
 /// The share of each step's correction that is kept in [`ReceiveWindow::round_trip_share`].
 const LEARNING_RATE: f64 = 0.2;
 const LEAST_ROUND_TRIP_SHARE: f64 = 0.25;
@@ -70,7 +74,7 @@ impl ReceiveWindow {
         let length = read.round_trip.max(SHORTEST_STEP);
         let may_queue = read.round_trip > LONGEST_ROUND_TRIP
             && read.allowed_pause >= length.mul_f64(MEAN_QUEUE_STEPS)
-            && read.slight_delay >= length * LONGEST_QUEUE_STEPS;
+            && read.slight_delay >= length * (1 + OVERSHOOT_STEPS);
         if !may_queue {
             self.step = None;
             self.limit_bytes = None;
@@ -117,9 +121,6 @@ impl ReceiveWindow {
         let round_trip = last.round_trip.as_secs_f64();
         let mean_age = step.byte_seconds / step.bytes as f64;
         let queued_seconds = (mean_age - round_trip / 2.0).max(0.0);
-        if queued_seconds > last.slight_delay.as_secs_f64() {
-            return None;
-        }
 
         let correction =
             (queued_seconds / length.as_secs_f64() - MEAN_QUEUE_STEPS) / STEPS_TO_CORRECT;
@@ -127,6 +128,12 @@ impl ReceiveWindow {
         self.round_trip_share = share.clamp(LEAST_ROUND_TRIP_SHARE, 1.0);
         let bytes_per_second = step.bytes as f64 / sending.as_secs_f64();
         let limit = bytes_per_second * round_trip * self.round_trip_share * (1.0 + correction);
+        let longest_mean = last.slight_delay - length * OVERSHOOT_STEPS;
+        if queued_seconds > longest_mean.as_secs_f64() {
+            let former = self.limit_bytes?;
+            let draining = limit.max(former) * DRAINING_FACTOR;
+            return Some(draining.min(OPEN_WINDOW_BYTES as f64));
+        }
         Some(limit.max(self.limit_bytes.unwrap_or(0.0) * LEAST_KEPT_SHARE))
     }
 }
@@ -244,7 +251,7 @@ mod tests {
         age: Some(Duration::from_millis(10)),
         round_trip: Duration::from_millis(20),
         allowed_pause: Duration::from_millis(10),
-        slight_delay: Duration::from_millis(40),
+        slight_delay: Duration::from_millis(60),
     };
 
     /// Returns the windows that were offered in 100 ms of such reads, without repetitions.
@@ -260,11 +267,10 @@ mod tests {
 
     #[test]
     fn the_window_is_opened_once_and_then_left_alone_wherever_a_queue_is_useless_or_would_show() {
-        let changes: [(&str, fn(&mut LastRead)); 7] = [
+        let changes: [(&str, fn(&mut LastRead)); 6] = [
             ("nearby", |read| read.round_trip = LONGEST_ROUND_TRIP),
             ("near the end", |read| read.allowed_pause -= TICK),
             ("hardly behind", |read| read.slight_delay -= TICK),
-            ("a long queue", |read| read.age = Some(51 * TICK)),
             ("few messages", |read| {
                 (read.bytes, read.messages) = (1080, 9)
             }),
@@ -284,6 +290,22 @@ mod tests {
             assert_eq!(last, Some(OPEN_WINDOW_BYTES), "{name}");
             assert!(offers(&mut window, &mut now, read).is_empty(), "{name}");
         }
+    }
+
+    #[test]
+    fn a_queue_that_is_about_to_show_doubles_the_window_in_each_step_and_never_begins_a_limit() {
+        let (mut window, mut now) = (ReceiveWindow::new(false), Instant::now());
+        let queued = LastRead {
+            age: Some(31 * TICK),
+            ..STEADY
+        };
+        assert!(offers(&mut window, &mut now, queued).is_empty());
+        offers(&mut window, &mut now, STEADY);
+        let windows = offers(&mut window, &mut now, queued);
+        let [.., before, after] = windows[..] else {
+            panic!("{windows:?}");
+        };
+        assert_eq!((100.0 * after as f64 / before as f64).round(), 200.0);
     }
 
     #[test]
