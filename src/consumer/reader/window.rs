@@ -48,6 +48,19 @@ struct Step {
     byte_seconds: f64,
 }
 
+impl Step {
+    /// Begins a step after `read`, unless that brought no whole message.
+    fn after(read: LastRead, now: Instant) -> Option<Step> {
+        Some(Step {
+            began: now,
+            first_age: read.age?,
+            bytes: 0,
+            messages: 0,
+            byte_seconds: 0.0,
+        })
+    }
+}
+
 pub struct ReceiveWindow {
     /// What travels with each message, and is gone before it is counted as read.
     record_bytes: usize,
@@ -75,34 +88,35 @@ impl ReceiveWindow {
         let may_queue = read.round_trip > LONGEST_ROUND_TRIP
             && read.allowed_pause >= length.mul_f64(MEAN_QUEUE_STEPS)
             && read.slight_delay >= length * (1 + OVERSHOOT_STEPS);
-        if !may_queue {
+        if may_queue {
+            self.add_to_step(read, length, now);
+        } else {
             self.step = None;
             self.limit_bytes = None;
-        } else if let Some(step) = &mut self.step {
-            let age = read.age.unwrap_or(step.first_age);
-            let bytes = read.bytes + read.messages * self.record_bytes;
-            step.bytes += bytes;
-            step.messages += read.messages;
-            step.byte_seconds += bytes as f64 * age.as_secs_f64();
-            // A read may end no message. If none does for long, they are few or very large.
-            let lasted = now - step.began;
-            if (lasted >= length && read.age.is_some()) || lasted >= 2 * length {
-                self.limit_bytes = self.next_limit(read, length, now);
-            }
-        }
-        if may_queue && self.step.is_none() {
-            self.step = read.age.map(|age| Step {
-                began: now,
-                first_age: age,
-                bytes: 0,
-                messages: 0,
-                byte_seconds: 0.0,
-            });
         }
         match self.limit_bytes {
             Some(bytes) => Some(bytes as usize),
             None if was_limited => Some(OPEN_WINDOW_BYTES),
             None => None,
+        }
+    }
+
+    /// Counts a read, and chooses a new limit if the step has lasted for its `length`.
+    fn add_to_step(&mut self, read: LastRead, length: Duration, now: Instant) {
+        let Some(step) = &mut self.step else {
+            self.step = Step::after(read, now);
+            return;
+        };
+        let age = read.age.unwrap_or(step.first_age);
+        let bytes = read.bytes + read.messages * self.record_bytes;
+        step.bytes += bytes;
+        step.messages += read.messages;
+        step.byte_seconds += bytes as f64 * age.as_secs_f64();
+        // A read may end no message. If none does for long, they are few or very large.
+        let lasted = now - step.began;
+        if (lasted >= length && read.age.is_some()) || lasted >= 2 * length {
+            self.limit_bytes = self.next_limit(read, length, now);
+            self.step = Step::after(read, now);
         }
     }
 
@@ -267,7 +281,8 @@ mod tests {
 
     #[test]
     fn the_window_is_opened_once_and_then_left_alone_wherever_a_queue_is_useless_or_would_show() {
-        let changes: [(&str, fn(&mut LastRead)); 6] = [
+        type Change = fn(&mut LastRead);
+        let changes: [(&str, Change); 6] = [
             ("nearby", |read| read.round_trip = LONGEST_ROUND_TRIP),
             ("near the end", |read| read.allowed_pause -= TICK),
             ("hardly behind", |read| read.slight_delay -= TICK),
@@ -300,7 +315,11 @@ mod tests {
             ..STEADY
         };
         assert!(offers(&mut window, &mut now, queued).is_empty());
-        offers(&mut window, &mut now, STEADY);
+        let on_aim = LastRead {
+            age: Some(20 * TICK),
+            ..STEADY
+        };
+        offers(&mut window, &mut now, on_aim);
         let windows = offers(&mut window, &mut now, queued);
         let [.., before, after] = windows[..] else {
             panic!("{windows:?}");
