@@ -43,7 +43,8 @@ pub fn floor() {
     );
 }
 
-/// A large transaction leaves the reader far behind, so that it pauses. Its pauses show in `transit`.
+/// A large transaction leaves the reader far behind, and the small ones put enough WAL after it for
+/// the reader to make a queue. That shows in `transit`.
 pub fn pauses() {
     let title = "Behind a million rows";
     behind_a_large_transaction(title, &crate::quiet_server(&[]), Route::Tcp);
@@ -55,12 +56,13 @@ pub fn pauses() {
         };
         let link = DistantLink::to(&server, conditions);
         behind_a_large_transaction(&format!("{title}, 20 ms away"), &server, Route::Distant);
-        link.assert_it_kept_up();
+        link.assert_it_dropped_nothing();
     });
 }
 
 fn behind_a_large_transaction(title: &str, server: &Server, route: Route) {
-    let load = "[[load]]\nname = 'small'\nrate = 500\nwriters = 16\n[[load]]\nname = 'large'\nrate = { every = '1h' }\n\
+    let load = "[[load]]\nname = 'small'\nrate = 500\nwriters = 16\ntransaction = { rows = 30, method = 'copy' }\n\
+                [[load]]\nname = 'large'\nrate = { every = '1h' }\n\
                 transaction = { rows = 1_000_000, method = 'copy' }";
     let flags = format!("{} --streaming off --duration 12s", scenario(server, load));
     let ours = |mode: &str| {

@@ -1,7 +1,8 @@
 //! A link that delays every packet, between two network namespaces. A proxy would hide what TCP
 //! does over a distance.
 //!
-//! A namespace belongs to one thread and to the programs that it starts, and goes when they do.
+//! A namespace belongs to one thread and to the programs that it starts. With a link, it lasts until
+//! the benchmark ends.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
@@ -56,8 +57,8 @@ fn succeeds(script: &str) -> bool {
 
 nix::ioctl_write_ptr_bad!(attach_device, libc::TUNSETIFF, libc::ifreq);
 
-/// Makes the device `tun0` in this thread's namespace. Reading the file takes a packet that is sent
-/// through the device, and writing it delivers one.
+/// Makes a device in this thread's namespace, which the kernel names `tun0`. Reading the file takes a
+/// packet that is sent through the device, and writing it delivers one.
 #[allow(unsafe_code)]
 fn make_device(address: &str) -> Arc<File> {
     let file = File::options().read(true).write(true).open("/dev/net/tun");
@@ -139,7 +140,7 @@ impl DistantLink {
     }
 
     /// A link that cannot keep up drops packets, and then that is what a benchmark measures.
-    pub fn assert_it_kept_up(mut self) {
+    pub fn assert_it_dropped_nothing(mut self) {
         const SENT_AND_DROPPED: usize = 11;
         self.server_devices.rewind().unwrap();
         let table = io::read_to_string(&self.server_devices).unwrap();

@@ -256,7 +256,7 @@ pub fn distant() {
             let backlog = Backlog::new(1000, 1000);
             let link = DistantLink::to(&backlog.server, conditions);
             backlog.against_pg_recvlogical(&title, Route::Distant, 1.0);
-            link.assert_it_kept_up();
+            link.assert_it_dropped_nothing();
         });
     }
 }

@@ -13,7 +13,8 @@ pub type Readers = Count<1, 64>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Display, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum ReadMode {
-    /// The reader is eager while it is caught up, and pauses briefly while it is behind.
+    /// The reader is eager while it is caught up, and pauses briefly while it is behind. It then also
+    /// limits the TCP window of a distant server.
     Auto,
     /// The reader wakes for every message, as an ordinary consumer does.
     Eager,

@@ -45,7 +45,8 @@ pub struct LastRead {
     pub round_trip: Duration,
     /// A pause of this length is a small share of the lag of whatever it could hold up.
     pub allowed_pause: Duration,
-    /// This is the same for what is being read now, and so no shorter in a long backlog.
+    /// This delay is a small share of the lag of what is being read now. Unlike `allowed_pause`, it
+    /// does not depend on how much WAL follows.
     pub slight_delay: Duration,
 }
 

@@ -126,10 +126,16 @@ impl Processor {
                 Some(data) => data,
                 None => match batch.take()? {
                     Some(Incoming::Data(data)) => data,
-                    Some(other) => {
-                        self.process_other(other);
+                    Some(Incoming::Keepalive(keepalive)) => {
+                        self.tracker.keepalive(keepalive.position);
+                        self.is_done |= keepalive.position >= self.until_lsn;
                         continue;
                     }
+                    Some(Incoming::Notice(notice)) => {
+                        self.pass_on(*notice);
+                        continue;
+                    }
+                    Some(Incoming::Ignored) => continue,
                     None => {
                         result.needs_more_bytes = true;
                         break;
@@ -141,18 +147,6 @@ impl Processor {
             result.rows += self.process_data(data, arrival, tally)?;
         }
         Ok(result)
-    }
-
-    /// Takes a frame that holds no message.
-    fn process_other(&mut self, incoming: Incoming<'_>) {
-        match incoming {
-            Incoming::Keepalive(keepalive) => {
-                self.tracker.keepalive(keepalive.position);
-                self.is_done |= keepalive.position >= self.until_lsn;
-            }
-            Incoming::Notice(notice) => self.pass_on(*notice),
-            Incoming::Data(_) | Incoming::Ignored => {}
-        }
     }
 
     /// A walsender that waits for a standby repeats its warning at each of our status updates.

@@ -138,13 +138,15 @@ impl Pump {
                 continue;
             }
             let buffered_before = stream.buffered_bytes();
+            // The default allows no pause, and so ends a limit on the window too.
+            let mut read = LastRead::default();
             let mut pause = Duration::ZERO;
             if self.read_mode == ReadMode::Auto && faults.rows_per_second.is_none() {
-                let read = self.describe_read(bytes_read, &batch);
+                read = self.describe_read(bytes_read, &batch);
                 pause = pacing.pause(read, |bytes| stream.resize_receive_buffer(bytes));
-                if let Some(bytes) = window.after_read(read, Instant::now()) {
-                    stream.limit_window(bytes);
-                }
+            }
+            if let Some(bytes) = window.after_read(read, Instant::now()) {
+                stream.limit_window(bytes);
             }
             if !pause.is_zero() || !read_if_ready(stream)? {
                 let pause_ends = Instant::now() + pause;
